@@ -1,0 +1,112 @@
+// Package runtime is the contract between the node agent and whatever runs its
+// containers. The agent decides what should run; a Runtime does it and is the
+// only record of what does run, so a restarted agent adopts pods by asking.
+package runtime
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/netip"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// ErrNotFound reports an image, sandbox or container that the runtime lacks.
+var ErrNotFound = errors.New("not found")
+
+// Runtime runs pods. Calls for different pods may be concurrent; for one pod
+// the agent overlaps only StopContainer, Exec, Logs and Pod with other calls.
+// Stopping or removing what is already stopped or gone succeeds.
+type Runtime interface {
+	// Info describes the runtime for the node's status.
+	Info() Info
+
+	// Image returns a local image, or ErrNotFound.
+	Image(ctx context.Context, name string) (Image, error)
+	// PullImage fetches an image, trying each of the credentials that match it.
+	PullImage(ctx context.Context, name string, credentials []Credential) (Image, error)
+
+	// Pods returns every pod the runtime holds, those of an earlier process too.
+	Pods(ctx context.Context) ([]Pod, error)
+	// Pod returns one pod, or ErrNotFound.
+	Pod(ctx context.Context, uid types.UID) (Pod, error)
+	// Notify sets the function to call after a pod changes on its own, as when
+	// a container exits. The function must not block.
+	Notify(changed func(types.UID))
+
+	// StartSandbox makes a pod's namespaces, cgroup and network. It replaces a
+	// sandbox that is no longer ready and keeps that pod's exited containers.
+	StartSandbox(ctx context.Context, config SandboxConfig) error
+	// StopSandbox kills what still runs in a pod and releases its addresses.
+	// Its containers' records and logs stay.
+	StopSandbox(ctx context.Context, uid types.UID) error
+	// RemovePod stops a pod and deletes every trace of it.
+	RemovePod(ctx context.Context, uid types.UID) error
+
+	// StartContainer runs a container in a ready sandbox. A process that cannot
+	// start is recorded as an exited container with ReasonStartError, and the
+	// error is returned as well; after any other error nothing is recorded.
+	StartContainer(ctx context.Context, uid types.UID, config ContainerConfig) error
+	// StopContainer sends the stop signal, kills after grace, and waits for the exit.
+	StopContainer(ctx context.Context, id ContainerID, grace time.Duration) error
+	// RemoveContainer deletes an exited container with its file system and log.
+	RemoveContainer(ctx context.Context, id ContainerID) error
+
+	// Exec runs a command in a running container and returns its exit code.
+	// The command is killed when ctx ends.
+	Exec(ctx context.Context, id ContainerID, request ExecRequest) (int, error)
+	// Logs writes a container's output to w. When following, it returns once
+	// the container has exited and its output is written, or ctx ends.
+	Logs(ctx context.Context, id ContainerID, options LogOptions, w io.Writer) error
+}
+
+// Network connects sandboxes to the pod network. Both calls are idempotent.
+type Network interface {
+	// Attach gives the network namespace at path an interface and addresses.
+	Attach(ctx context.Context, uid types.UID, path string) ([]netip.Addr, error)
+	// Detach releases what Attach made, even if the namespace is gone.
+	Detach(ctx context.Context, uid types.UID) error
+}
+
+// Info names a runtime. The name is also the scheme of container IDs in pod status.
+type Info struct {
+	Name, Version string
+}
+
+// Image is an image in the runtime's local store.
+type Image struct {
+	ID   string // the digest of its configuration
+	Name string // the reference in full, registry and tag included
+	User string // the user it runs as, as the image spells it; empty for root
+	Size int64
+}
+
+// Credential is one entry of an image pull secret.
+type Credential struct {
+	Registry           string // as written in the secret: a host, a host and path, or a URL
+	Username, Password string
+}
+
+// ExecRequest is a command to run in a container. Nil streams are not connected.
+type ExecRequest struct {
+	Command        []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	TTY            bool
+	Resize         <-chan TerminalSize
+}
+
+// TerminalSize is a terminal's size in characters.
+type TerminalSize struct {
+	Width, Height uint16
+}
+
+// LogOptions selects a part of a container's output.
+type LogOptions struct {
+	Follow     bool
+	Timestamps bool
+	Since      time.Time // zero for all
+	TailLines  *int64
+}
