@@ -1,0 +1,76 @@
+package safefs_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/safefs"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func touch(t *testing.T, elements ...string) string {
+	t.Helper()
+	path := filepath.Join(elements...)
+	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must(t, os.WriteFile(path, nil, 0o600))
+	return path
+}
+
+func wantExists(t *testing.T, path string, want bool) {
+	t.Helper()
+	if _, err := os.Lstat(path); (err == nil) != want {
+		t.Errorf("%s: exists = %t, want %t", path, err == nil, want)
+	}
+}
+
+func TestLinksAreNotFollowed(t *testing.T) {
+	outside, root := t.TempDir(), filepath.Join(t.TempDir(), "root")
+	precious := touch(t, outside, "precious")
+	touch(t, root, "a", "b", "file")
+	must(t, os.Symlink(outside, filepath.Join(root, "a", "link")))
+	must(t, os.Chmod(filepath.Join(root, "a", "b"), 0o500))
+
+	must(t, safefs.RemoveAll(root))
+	wantExists(t, root, false)
+	must(t, safefs.RemoveAll(root))
+
+	must(t, os.Symlink(outside, root))
+	must(t, safefs.RemoveAll(root+"/"))
+	wantExists(t, root, false)
+	wantExists(t, precious, true)
+}
+
+func TestMountsAreNotEntered(t *testing.T) {
+	testenv.RequireRoot(t)
+	outside, root := t.TempDir(), t.TempDir()
+	precious, other := touch(t, outside, "precious"), touch(t, root, "other")
+	volume := filepath.Dir(touch(t, root, "pod", "volume", "covered"))
+	must(t, unix.Mount(outside, volume, "", unix.MS_BIND, ""))
+	file := touch(t, root, "file")
+	must(t, unix.Mount(precious, file, "", unix.MS_BIND, ""))
+
+	for _, path := range []string{root, volume, file} {
+		if err := safefs.RemoveAll(path); !errors.Is(err, safefs.ErrMountPoint) {
+			t.Errorf("RemoveAll(%s) = %v, want ErrMountPoint", path, err)
+		}
+	}
+	wantExists(t, other, false)
+
+	must(t, safefs.UnmountAll(root))
+	must(t, safefs.RemoveAll(root))
+	wantExists(t, root, false)
+	wantExists(t, precious, true)
+}
