@@ -1,0 +1,86 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Codec turns a resource's objects into a backend's values and back.
+type Codec interface {
+	// New returns an empty object.
+	New() Object
+	Encode(Object) ([]byte, error)
+	// Decode returns an object that shares no memory with data.
+	Decode(data []byte) (Object, error)
+}
+
+// ProtobufMagic starts every object in Kubernetes' protobuf envelope.
+const ProtobufMagic = "k8s\x00"
+
+// Message is what the generated code of k8s.io/api gives each of its types.
+type Message interface {
+	Size() int
+	MarshalToSizedBuffer([]byte) (int, error)
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+// EncodeProtobuf wraps a message in the envelope. Unlike the stock serializer,
+// it does not write to the message, so it is safe on a stored object.
+func EncodeProtobuf(gvk schema.GroupVersionKind, message Message) ([]byte, error) {
+	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind}}
+	size := message.Size()
+	const rawHeader = 1 + 10 // a tag and the longest length
+	data := make([]byte, len(ProtobufMagic)+envelope.Size()+rawHeader+size)
+	copy(data, ProtobufMagic)
+	n, err := envelope.NestedMarshalTo(data[len(ProtobufMagic):], nested{message, size}, uint64(size))
+	if err != nil {
+		return nil, fmt.Errorf("encoding a %s: %w", gvk.Kind, err)
+	}
+	return data[:len(ProtobufMagic)+n], nil
+}
+
+// nested is a message whose size is known, which saves measuring it again.
+type nested struct {
+	Message
+	size int
+}
+
+func (n nested) MarshalTo(data []byte) (int, error) {
+	return n.MarshalToSizedBuffer(data[:n.size])
+}
+
+// ProtobufCodec stores a built-in kind as upstream does. Its objects must be Messages.
+type ProtobufCodec struct {
+	Kind  schema.GroupVersionKind
+	Empty func() Object
+}
+
+func (c ProtobufCodec) New() Object { return c.Empty() }
+
+func (c ProtobufCodec) Encode(object Object) ([]byte, error) {
+	return EncodeProtobuf(c.Kind, object.(Message))
+}
+
+func (c ProtobufCodec) Decode(data []byte) (Object, error) {
+	data, ok := bytes.CutPrefix(data, []byte(ProtobufMagic))
+	if !ok {
+		return nil, errors.New("the value is not in the protobuf envelope")
+	}
+	var envelope runtime.Unknown
+	if err := envelope.Unmarshal(data); err != nil {
+		return nil, err
+	}
+	if envelope.Kind != c.Kind.Kind {
+		return nil, fmt.Errorf("the value is a %s, not a %s", envelope.Kind, c.Kind.Kind)
+	}
+	object := c.Empty()
+	if err := object.(Message).Unmarshal(envelope.Raw); err != nil {
+		return nil, err
+	}
+	return object, nil
+}

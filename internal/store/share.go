@@ -1,0 +1,154 @@
+package store
+
+import (
+	"bytes"
+	"maps"
+	"reflect"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// maxFieldSetBytes bounds what a sharer remembers.
+const maxFieldSetBytes = 4 << 20
+
+// sharer makes objects that are alike share memory. Versions of one object
+// differ in little, and so do pods of one template.
+type sharer struct {
+	mu            sync.Mutex // guards the fields below
+	fieldSets     map[string]*metav1.FieldsV1
+	fieldSetBytes int
+}
+
+// share points every part of a freshly decoded object at the equal part of
+// donor, which may be nil, and reports whether the two are equal throughout.
+func (s *sharer) share(object Object, donor *Entry) bool {
+	v := reflect.ValueOf(object).Elem()
+	if donor == nil {
+		s.walk(v, v)
+		return false
+	}
+	return s.walk(v, reflect.ValueOf(donor.Object).Elem())
+}
+
+var (
+	quantityType  = reflect.TypeFor[resource.Quantity]()
+	timeType      = reflect.TypeFor[metav1.Time]()
+	microTimeType = reflect.TypeFor[metav1.MicroTime]()
+	fieldSetType  = reflect.TypeFor[*metav1.FieldsV1]()
+)
+
+// walk is share for two addressable values of one type. It visits all of v,
+// using v as its own donor where the real one has no counterpart.
+func (s *sharer) walk(v, donor reflect.Value) bool {
+	var equal bool
+	switch v.Kind() {
+	case reflect.Struct:
+		return s.walkStruct(v, donor)
+	case reflect.String:
+		if equal = v.String() == donor.String(); equal && v.Len() > 0 {
+			v.SetString(donor.String())
+		}
+		return equal
+	case reflect.Pointer:
+		equal = s.walkPointer(v, donor)
+	case reflect.Slice:
+		equal = s.walkSlice(v, donor)
+	case reflect.Map:
+		equal = v.Len() == donor.Len() && (v.Len() == 0 || equalMaps(v.Interface(), donor.Interface()))
+	default:
+		return v.Equal(donor)
+	}
+	if equal && !v.IsNil() {
+		v.Set(donor)
+	}
+	return equal
+}
+
+func (s *sharer) walkStruct(v, donor reflect.Value) bool {
+	switch v.Type() {
+	case quantityType:
+		// String caches its result in the quantity. Calling it now, while the
+		// object is private, keeps encoders from writing to a shared one.
+		return pointerTo[resource.Quantity](v).String() == pointerTo[resource.Quantity](donor).String()
+	case timeType:
+		return pointerTo[metav1.Time](v).Equal(pointerTo[metav1.Time](donor))
+	case microTimeType:
+		return pointerTo[metav1.MicroTime](v).Equal(pointerTo[metav1.MicroTime](donor))
+	}
+	equal := true
+	for i := range v.NumField() {
+		equal = s.walk(v.Field(i), donor.Field(i)) && equal
+	}
+	return equal
+}
+
+func (s *sharer) walkPointer(v, donor reflect.Value) bool {
+	switch {
+	case v.IsNil():
+		return donor.IsNil()
+	case v.Type() == fieldSetType:
+		set, other := pointerTo[*metav1.FieldsV1](v), *pointerTo[*metav1.FieldsV1](donor)
+		if other != nil && other != *set && other.Equal(**set) {
+			return true
+		}
+		*set = s.internFieldSet(*set)
+		return false
+	case donor.IsNil():
+		s.walk(v.Elem(), v.Elem())
+		return false
+	}
+	return s.walk(v.Elem(), donor.Elem())
+}
+
+func (s *sharer) walkSlice(v, donor reflect.Value) bool {
+	if v.Len() == 0 {
+		return donor.Len() == 0
+	}
+	if v.Type().Elem().Kind() == reflect.Uint8 {
+		return bytes.Equal(v.Bytes(), donor.Bytes())
+	}
+	equal := v.Len() == donor.Len()
+	for i := range v.Len() {
+		if i < donor.Len() {
+			equal = s.walk(v.Index(i), donor.Index(i)) && equal
+		} else {
+			s.walk(v.Index(i), v.Index(i))
+		}
+	}
+	// Without spare room, a reader's append cannot write into shared memory.
+	v.SetCap(v.Len())
+	return equal
+}
+
+// internFieldSet shares managed fields by content, because a set that one write
+// adds is in no donor, yet the same in every object that got such a write.
+func (s *sharer) internFieldSet(set *metav1.FieldsV1) *metav1.FieldsV1 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	raw := set.GetRawBytes()
+	if known := s.fieldSets[string(raw)]; known != nil {
+		return known
+	}
+	if s.fieldSetBytes += len(raw); s.fieldSets == nil || s.fieldSetBytes > maxFieldSetBytes {
+		s.fieldSets, s.fieldSetBytes = map[string]*metav1.FieldsV1{}, len(raw)
+	}
+	s.fieldSets[string(raw)] = set
+	return set
+}
+
+func equalMaps(a, b any) bool {
+	switch a := a.(type) {
+	case map[string]string:
+		return maps.Equal(a, b.(map[string]string))
+	case corev1.ResourceList:
+		return maps.EqualFunc(a, b.(corev1.ResourceList), func(x, y resource.Quantity) bool { return x.String() == y.String() })
+	}
+	return reflect.DeepEqual(a, b)
+}
+
+func pointerTo[T any](v reflect.Value) *T {
+	return v.Addr().Interface().(*T)
+}

@@ -1,0 +1,164 @@
+// Package store holds the one copy of every API object. Readers share immutable
+// snapshots and take no lock; writers commit through a Backend; watchers follow
+// a log of the changes.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/utils/clock"
+)
+
+// Store is a backend's mirror in memory.
+type Store struct {
+	backend Backend
+	clock   clock.Clock
+	sharer  sharer
+
+	current atomic.Pointer[Snapshot]
+	// delivered is the revision up to which watchers have been given their changes.
+	delivered atomic.Int64
+
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu          sync.Mutex    // guards the fields below and all that they point to
+	collections []*collection // in the order of a snapshot's tables
+	followers   map[*Watcher]struct{}
+	closed      bool
+}
+
+// collection is the mutable side of a resource.
+type collection struct {
+	table    *Table
+	log      changeLog
+	watchers routes
+}
+
+// Open reads the resources' objects from a backend, which the store then owns.
+func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, error) {
+	s := &Store{backend: backend, clock: clock, followers: map[*Watcher]struct{}{}}
+	snapshot := &Snapshot{catalog: &catalog{byResource: map[*Resource]int{}, byType: map[reflect.Type]int{}}}
+	for i, resource := range resources {
+		table, err := s.load(resource)
+		if err != nil {
+			return nil, errors.Join(err, backend.Close())
+		}
+		snapshot.catalog.byResource[resource] = i
+		snapshot.catalog.byType[reflect.TypeOf(resource.Codec.New())] = i
+		snapshot.tables = append(snapshot.tables, table.clone())
+		s.collections = append(s.collections, &collection{table: table})
+	}
+	revision, err := backend.Start(mirror{s})
+	if err != nil {
+		return nil, errors.Join(err, backend.Close())
+	}
+	snapshot.revision = revision
+	s.current.Store(snapshot)
+	s.delivered.Store(revision)
+
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	for i, resource := range resources {
+		s.collections[i].log.floor = revision
+		if resource.TTL > 0 {
+			s.workers.Go(func() { s.expire(ctx, resource) })
+		}
+	}
+	return s, nil
+}
+
+func (s *Store) load(resource *Resource) (*Table, error) {
+	table := newTable(resource)
+	var previous *Entry
+	err := s.backend.Load(resource.backendPrefix(), func(record Record) error {
+		object, err := resource.Codec.Decode(record.Value)
+		if err != nil {
+			return fmt.Errorf("reading %s: %w", record.Key, err)
+		}
+		object.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
+		s.sharer.share(object, previous)
+		previous = &Entry{Key: KeyOf(object), Object: object, Revision: record.Revision, size: len(record.Value), expires: record.Expires}
+		table.set(previous.Key, previous)
+		table.revision = max(table.revision, record.Revision)
+		return nil
+	})
+	return table, err
+}
+
+// Snapshot returns the present state, which holds every write that has returned.
+func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
+
+// Close ends all watches and closes the backend.
+func (s *Store) Close() error {
+	s.stop()
+	s.workers.Wait()
+	err := s.backend.Close()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for watcher := range s.followers {
+		watcher.end(ErrClosed)
+	}
+	for _, c := range s.collections {
+		for watcher := range c.watchers.all() {
+			watcher.end(ErrClosed)
+		}
+	}
+	return err
+}
+
+// collectionOf must be called with s.mu held.
+func (s *Store) collectionOf(resource *Resource) *collection {
+	return s.collections[s.Snapshot().catalog.byResource[resource]]
+}
+
+// mirror keeps Apply, which only a backend may call, off the Store's own methods.
+type mirror struct{ *Store }
+
+func (m mirror) Apply(transactions []Transaction) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	before := m.Snapshot()
+	after := &Snapshot{catalog: before.catalog, tables: slices.Clone(before.tables)}
+	now := m.clock.Now()
+	changes := make([]*Change, 0, len(transactions))
+	for _, transaction := range transactions {
+		after.revision = transaction.Revision
+		for _, op := range transaction.Ops {
+			if op.next != nil {
+				op.next.Revision = transaction.Revision
+				op.next.Object.SetResourceVersion(strconv.FormatInt(transaction.Revision, 10))
+			}
+			c := m.collectionOf(op.resource)
+			c.table.revision = transaction.Revision
+			change := &Change{Resource: op.resource, Revision: transaction.Revision, Old: c.table.set(op.key, op.next), New: op.next}
+			c.log.add(change, now)
+			changes = append(changes, change)
+		}
+	}
+	for i, c := range m.collections {
+		if c.table.revision > before.revision {
+			after.tables[i] = c.table.clone()
+		}
+	}
+
+	// Whoever hears of a change must find it in the next snapshot they take.
+	m.current.Store(after)
+	for _, change := range changes {
+		m.collectionOf(change.Resource).deliver(change)
+	}
+	for follower := range m.followers {
+		follower.push(changes...)
+	}
+	m.delivered.Store(after.revision)
+}
