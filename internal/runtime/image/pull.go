@@ -1,0 +1,97 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// errAbandoned reports that the caller whose pull others had joined went away.
+var errAbandoned = errors.New("pull abandoned")
+
+// Pull fetches an image for this machine's platform, trying each credential
+// that matches it. Layers that the store has are not fetched again.
+func (s *Store) Pull(ctx context.Context, image string, credentials []runtime.Credential) (runtime.Image, error) {
+	ref, err := parseName(image)
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	if err := checkRoot(); err != nil {
+		return runtime.Image{}, err
+	}
+	// Only callers with the same credentials share a pull, so none gains by another's.
+	key := fmt.Sprintf("%s %q", ref, credentials)
+	for {
+		shared := s.pulls.DoChan(key, func() (any, error) {
+			pulled, err := s.pull(ctx, ref, credentials)
+			if err != nil && ctx.Err() != nil {
+				err = errAbandoned
+			}
+			return pulled, err
+		})
+		select {
+		case <-ctx.Done():
+			return runtime.Image{}, ctx.Err()
+		case result := <-shared:
+			if !errors.Is(result.Err, errAbandoned) {
+				pulled, _ := result.Val.(runtime.Image)
+				return pulled, result.Err
+			}
+		}
+	}
+}
+
+func (s *Store) pull(ctx context.Context, ref reference.Named, credentials []runtime.Credential) (runtime.Image, error) {
+	var failures []string
+	for _, at := range locations(ref, s.mirrors) {
+		var err error
+		for _, login := range logins(at, credentials) {
+			var pulled runtime.Image
+			if pulled, err = s.pullFrom(ctx, at, login, ref); err == nil {
+				return pulled, nil
+			}
+		}
+		failures = append(failures, fmt.Sprintf("from %s: %v", at.host, err))
+	}
+	return runtime.Image{}, fmt.Errorf("pull %s %s", ref, strings.Join(failures, "; "))
+}
+
+func (s *Store) pullFrom(ctx context.Context, at location, login authn.Authenticator, ref reference.Named) (runtime.Image, error) {
+	remoteRef, err := name.ParseReference(at.host+"/"+at.repository+strings.TrimPrefix(ref.String(), ref.Name()), at.options()...)
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	image, err := remote.Image(remoteRef, remote.WithContext(ctx), remote.WithAuth(login),
+		remote.WithPlatform(platform()), remote.WithTransport(s.transport), remote.WithUserAgent("proa"))
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	src := source{names: []reference.Named{ref}}
+	if src.config, err = image.RawConfigFile(); err != nil {
+		return runtime.Image{}, err
+	}
+	layers, err := image.Layers()
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	for _, layer := range layers {
+		size, err := layer.Size()
+		if err != nil {
+			return runtime.Image{}, err
+		}
+		src.layers = append(src.layers, blob{size: size, open: layer.Compressed})
+	}
+	added, err := s.add(ctx, src, nil)
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	return added[0], nil
+}

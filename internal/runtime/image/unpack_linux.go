@@ -1,0 +1,250 @@
+package image
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+	xattrRecord    = "SCHILY.xattr."
+	// overlayXattrs steer overlayfs, so an image may not set them itself.
+	overlayXattrs = "trusted.overlay."
+)
+
+// unpacker writes one layer. Nothing else touches root meanwhile, so a path
+// that was resolved inside root stays inside.
+type unpacker struct {
+	root  string
+	below []string // the roots of the lower layers, lowest first
+	// folderTimes is applied last, since filling a folder changes its time.
+	folderTimes map[string]time.Time
+}
+
+// unpack makes root an overlayfs lower folder from a layer's tar stream, and
+// returns once it is on the disk.
+func unpack(layer io.Reader, root string, below []string) error {
+	u := unpacker{root: root, below: below, folderTimes: map[string]time.Time{}}
+	if err := os.Mkdir(root, 0o755); err != nil {
+		return err
+	}
+	for archive := tar.NewReader(layer); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return u.finish()
+		}
+		if err != nil {
+			return err
+		}
+		if err := u.add(header, archive); err != nil {
+			return fmt.Errorf("unpack %q: %w", header.Name, err)
+		}
+	}
+}
+
+// resolve returns where an entry lies. Links among its parents are followed as
+// if root were "/"; the entry itself is not followed.
+func resolve(root, name string) (string, error) {
+	dir, base := path.Split(path.Clean("/" + name))
+	parent, err := securejoin.SecureJoin(root, dir)
+	return filepath.Join(parent, base), err
+}
+
+func (u *unpacker) add(header *tar.Header, content io.Reader) error {
+	if header.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	target, err := resolve(u.root, header.Name)
+	if err != nil || target == u.root { // a container's root takes nothing from its layers
+		return err
+	}
+	parent, base := filepath.Dir(target), filepath.Base(target)
+	if err := u.makeParent(parent); err != nil {
+		return err
+	}
+	if base == opaqueMarker {
+		return makeOpaque(parent)
+	}
+	if hidden, ok := strings.CutPrefix(base, whiteoutPrefix); ok {
+		return whiteout(parent, hidden)
+	}
+	if err := u.create(target, header, content); err != nil || header.Typeflag == tar.TypeLink {
+		return err
+	}
+	if header.Typeflag == tar.TypeDir {
+		u.folderTimes[header.Name] = header.ModTime
+	}
+	return setAttributes(target, header)
+}
+
+// makeParent makes a folder that the layer uses but does not list. It takes
+// the owner and mode of the folder it covers, or /tmp would lose its own.
+func (u *unpacker) makeParent(dir string) error {
+	if info, err := os.Lstat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	if err := u.makeParent(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	header := &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Now()}
+	if _, info := u.findBelow(strings.TrimPrefix(dir, u.root)); info != nil && info.IsDir() {
+		if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+			header.Mode, header.Uid, header.Gid = int64(stat.Mode), int(stat.Uid), int(stat.Gid)
+		}
+	}
+	if err := u.create(dir, header, nil); err != nil {
+		return err
+	}
+	return setAttributes(dir, header)
+}
+
+// findBelow returns the topmost entry of that name in the lower layers, if any.
+func (u *unpacker) findBelow(name string) (string, fs.FileInfo) {
+	for _, root := range slices.Backward(u.below) {
+		if found, err := resolve(root, name); err == nil {
+			if info, err := os.Lstat(found); err == nil {
+				return found, info
+			}
+		}
+	}
+	return "", nil
+}
+
+// create makes an entry, in place of an earlier one unless both are folders.
+func (u *unpacker) create(target string, header *tar.Header, content io.Reader) error {
+	earlier, err := os.Lstat(target)
+	replaces := err == nil
+	if replaces {
+		if earlier.IsDir() && header.Typeflag == tar.TypeDir {
+			return nil
+		}
+		if err := os.RemoveAll(target); err != nil {
+			return err
+		}
+	}
+	device := int(unix.Mkdev(uint32(header.Devmajor), uint32(header.Devminor)))
+	switch header.Typeflag {
+	case tar.TypeDir:
+		if err := os.Mkdir(target, 0o700); err != nil || !replaces {
+			return err
+		}
+		return makeOpaque(target) // what it replaced hid the layers below
+	case tar.TypeReg, tar.TypeGNUSparse:
+		return writeFile(target, content)
+	case tar.TypeSymlink:
+		return os.Symlink(header.Linkname, target)
+	case tar.TypeLink:
+		return u.link(header.Linkname, target)
+	case tar.TypeChar:
+		return unix.Mknod(target, unix.S_IFCHR, device)
+	case tar.TypeBlock:
+		return unix.Mknod(target, unix.S_IFBLK, device)
+	case tar.TypeFifo:
+		return unix.Mkfifo(target, 0)
+	}
+	return fmt.Errorf("unknown entry type %q", header.Typeflag)
+}
+
+func (u *unpacker) link(name, target string) error {
+	original, err := resolve(u.root, name)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Lstat(original); err != nil {
+		if original, _ = u.findBelow(name); original == "" {
+			return fmt.Errorf("hard link to %q, which is not in the image", name)
+		}
+	}
+	return os.Link(original, target)
+}
+
+func (u *unpacker) finish() error {
+	for name, modified := range u.folderTimes {
+		// Resolved afresh, as a later entry may have replaced a parent with a link.
+		dir, err := resolve(u.root, name)
+		if err == nil {
+			err = setTime(dir, modified)
+		}
+		if err != nil && !securejoin.IsNotExist(err) {
+			return err
+		}
+	}
+	root, err := os.Open(u.root)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return unix.Syncfs(int(root.Fd()))
+}
+
+func writeFile(target string, content io.Reader) error {
+	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
+}
+
+// whiteout hides a name of the lower layers, never one of its own layer.
+func whiteout(dir, name string) error {
+	if name == "" || name == "." || name == ".." {
+		return errors.New("whiteout without a name")
+	}
+	target := filepath.Join(dir, name)
+	switch info, err := os.Lstat(target); {
+	case err != nil:
+		return unix.Mknod(target, unix.S_IFCHR, 0)
+	case info.IsDir():
+		return makeOpaque(target)
+	}
+	return nil
+}
+
+func makeOpaque(dir string) error {
+	return unix.Lsetxattr(dir, overlayXattrs+"opaque", []byte("y"), 0)
+}
+
+// setAttributes sets the owner first, because that clears set-ID bits and file capabilities.
+func setAttributes(target string, header *tar.Header) error {
+	if err := os.Lchown(target, header.Uid, header.Gid); err != nil {
+		return err
+	}
+	if header.Typeflag != tar.TypeSymlink {
+		if err := unix.Chmod(target, uint32(header.Mode&0o7777)); err != nil {
+			return err
+		}
+	}
+	for key, value := range header.PAXRecords {
+		name, ok := strings.CutPrefix(key, xattrRecord)
+		if !ok || strings.HasPrefix(name, overlayXattrs) {
+			continue
+		}
+		// Images carry their builder's attributes (com.apple.*, user.* on links), which Linux refuses.
+		err := unix.Lsetxattr(target, name, []byte(value), 0)
+		foreign := errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EPERM)
+		if err != nil && (!foreign || name == "security.capability") {
+			return fmt.Errorf("set attribute %q: %w", name, err)
+		}
+	}
+	return setTime(target, header.ModTime)
+}
+
+func setTime(target string, modified time.Time) error {
+	at := unix.NsecToTimespec(modified.UnixNano())
+	return unix.UtimesNanoAt(unix.AT_FDCWD, target, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package image
+
+import "io"
+
+func unpack(io.Reader, string, []string) error { return ErrNeedsRoot }
