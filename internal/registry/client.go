@@ -1,0 +1,93 @@
+package registry
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/store"
+)
+
+// Client is how a part of the server writes, under an identity that admission
+// and managed fields see. It is not subject to authorization. What its calls
+// return is the stored object, which must not be changed.
+type Client struct {
+	registry *Registry
+	user     user.Info
+	manager  string
+}
+
+// As returns a client that writes as a user and a field manager.
+func (r *Registry) As(user user.Info, manager string) *Client {
+	return &Client{registry: r, user: user, manager: manager}
+}
+
+func (c *Client) request(object store.Object, subresource string) Request {
+	return Request{
+		Kind: c.registry.kinds.Of(object), Key: store.KeyOf(object), Subresource: subresource,
+		User: c.user, Manager: c.manager,
+	}
+}
+
+// Create stores a new object. It leaves its argument unchanged, so that may
+// point into stored objects.
+func Create[T store.Object](ctx context.Context, c *Client, object T) (T, error) {
+	return typed[T](c.registry.Create(ctx, c.request(object, ""), object))
+}
+
+// Update writes what change makes of a deep copy of a stored object. It fails
+// with a conflict if the object has changed since, because the caller's decision
+// may then be wrong. What change puts into the copy must not point into stored objects.
+func Update[T store.Object](ctx context.Context, c *Client, stored T, change func(T)) (T, error) {
+	return UpdateSubresource(ctx, c, stored, "", change)
+}
+
+// UpdateStatus is Update for the status subresource.
+func UpdateStatus[T store.Object](ctx context.Context, c *Client, stored T, change func(T)) (T, error) {
+	return UpdateSubresource(ctx, c, stored, "status", change)
+}
+
+// UpdateSubresource is Update for any subresource.
+func UpdateSubresource[T store.Object](ctx context.Context, c *Client, stored T, subresource string, change func(T)) (T, error) {
+	return typed[T](c.registry.Update(ctx, c.request(stored, subresource), func(store.Object) (store.Object, error) {
+		object := stored.DeepCopyObject().(T)
+		change(object)
+		return object, nil
+	}))
+}
+
+// Amend is UpdateSubresource for a change that is right whatever else has
+// changed. It applies it to the latest version of the object with stored's UID.
+func Amend[T store.Object](ctx context.Context, c *Client, stored T, subresource string, change func(T)) (T, error) {
+	return typed[T](c.registry.Update(ctx, c.request(stored, subresource), func(latest store.Object) (store.Object, error) {
+		object := latest.DeepCopyObject().(T)
+		change(object)
+		object.SetUID(stored.GetUID())
+		return object, nil
+	}))
+}
+
+// Delete deletes a stored object, but not a successor of the same name.
+func (c *Client) Delete(ctx context.Context, stored store.Object, options metav1.DeleteOptions) error {
+	preconditions := ptr.Deref(options.Preconditions, metav1.Preconditions{})
+	preconditions.UID = ptr.To(stored.GetUID())
+	options.Preconditions = &preconditions
+	_, _, err := c.registry.Delete(ctx, c.request(stored, ""), options)
+	return err
+}
+
+// Bind assigns a stored pod to a node.
+func (c *Client) Bind(ctx context.Context, pod *corev1.Pod, node string) error {
+	return c.registry.Bind(ctx, c.request(pod, ""), &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
+	})
+}
+
+func typed[T store.Object](object store.Object, err error) (T, error) {
+	result, _ := object.(T)
+	return result, err
+}

@@ -1,0 +1,40 @@
+// Package ownership keeps metadata.managedFields: who owns which of an object's fields.
+package ownership
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// Write describes one write to the tracker.
+type Write struct {
+	Kind        *kinds.Kind
+	Subresource string
+	// Ignored are the paths that the write cannot change, and so never owns.
+	Ignored [][]string
+	Manager string
+	Time    metav1.Time
+}
+
+// Tracker works out managed fields. It is safe for concurrent use.
+type Tracker struct {
+	library library
+}
+
+// NewTracker returns a tracker. It does no work until it is used.
+func NewTracker() *Tracker { return &Tracker{} }
+
+// Update sets object's managed fields after a write other than an apply. The
+// stored object, which is nil on creation, is not changed.
+func (t *Tracker) Update(w Write, object, stored store.Object) {
+	t.library.update(w, object, stored)
+}
+
+// Apply merges a configuration into the stored object, which is nil on
+// creation, and returns the defaulted result in memory of its own.
+func (t *Tracker) Apply(w Write, configuration *unstructured.Unstructured, stored store.Object, force bool) (store.Object, error) {
+	return t.library.apply(w, configuration, stored, force)
+}

@@ -1,0 +1,105 @@
+// Package registry is the one write path. HTTP handlers and controllers both
+// call it, so defaults, field ownership, admission and validation apply to all
+// writes alike. Its errors are API Status errors.
+package registry
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/registry/ownership"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// Registry writes objects to a store.
+type Registry struct {
+	store     *store.Store
+	kinds     *kinds.Set
+	admission Admission
+	clock     clock.PassiveClock
+	ownership *ownership.Tracker
+
+	// allocating serializes the writes to a kind that allocates. A guard keeps
+	// allocation correct; the lock only spares writers from retrying.
+	allocating map[*kinds.Kind]*sync.Mutex
+}
+
+// New returns the write path to a store that holds the given kinds.
+func New(s *store.Store, served *kinds.Set, admission Admission, clock clock.PassiveClock) *Registry {
+	r := &Registry{
+		store: s, kinds: served, admission: admission, clock: clock,
+		ownership:  ownership.NewTracker(),
+		allocating: map[*kinds.Kind]*sync.Mutex{},
+	}
+	for _, kind := range served.All() {
+		if kind.Allocate != nil {
+			r.allocating[kind] = new(sync.Mutex)
+		}
+	}
+	return r
+}
+
+// Store returns the store, for reading.
+func (r *Registry) Store() *store.Store { return r.store }
+
+// Kinds returns the kinds that the registry can write.
+func (r *Registry) Kinds() *kinds.Set { return r.kinds }
+
+// Request says who writes to what.
+type Request struct {
+	Kind *kinds.Kind
+	// Key has no name when an object is created; the object brings its own.
+	Key         store.Key
+	Subresource string
+
+	User    user.Info
+	Manager string // the field manager
+	DryRun  bool
+}
+
+// Operation is what a request does, as admission tells them apart.
+type Operation string
+
+// The operations, spelled as in admission rules.
+const (
+	Creating Operation = "CREATE"
+	Updating Operation = "UPDATE"
+	Deleting Operation = "DELETE"
+)
+
+// Attempt is a write as admission sees it. A write that loses a race is
+// attempted again, from a newer snapshot.
+type Attempt struct {
+	Request
+	Operation Operation
+	// Object is nil for a deletion. For a subresource with a body of its own,
+	// such as a binding, it is that body.
+	Object store.Object
+	// Old is the complete stored object, or nil for a creation.
+	Old      store.Object
+	Snapshot *store.Snapshot
+}
+
+// Plugin admits a write, or refuses it with a Status error.
+type Plugin func(context.Context, *Attempt) error
+
+// Admission is the policy that writes must pass.
+type Admission struct {
+	// Mutators may change Attempt.Object. They run before validation.
+	Mutators []Plugin
+	// Validators see the object as it will be stored, and must not change it.
+	Validators []Plugin
+}
+
+func admit(ctx context.Context, plugins []Plugin, attempt *Attempt) error {
+	for _, plugin := range plugins {
+		if err := plugin(ctx, attempt); err != nil {
+			return err
+		}
+	}
+	return nil
+}

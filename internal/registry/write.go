@@ -1,0 +1,153 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/warning"
+
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/registry/ownership"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// MaxObjectBytes bounds a request's body, and a stored object.
+const MaxObjectBytes = 3 << 20
+
+// write takes an object whose field ownership is settled through the rest of
+// the path. It returns store.ErrConflict if it should be tried again.
+func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.Entry) (store.Object, error) {
+	kind, rules := attempt.Kind, attempt.rules()
+	if err := admit(ctx, r.admission.Mutators, attempt); err != nil {
+		return nil, err
+	}
+	object, old := attempt.Object, attempt.Old
+	kind.Default(object)
+
+	if old == nil {
+		r.stampNew(kind, object)
+		attempt.Key.Name = object.GetName()
+	} else {
+		inheritStamps(object, old)
+	}
+	rules.Prepare(object, old)
+	if old != nil && attempt.Subresource != "status" && kind.SpecChanged != nil && kind.SpecChanged(object, old) {
+		object.SetGeneration(old.GetGeneration() + 1)
+	}
+
+	var guards []store.Guard
+	if kind.Allocate != nil && attempt.Subresource == "" {
+		r.allocating[kind].Lock()
+		defer r.allocating[kind].Unlock()
+		snapshot := r.store.Snapshot()
+		if err := kind.Allocate(object, old, snapshot); err != nil {
+			return nil, err
+		}
+		guards = append(guards, store.Guard{Resource: kind.Storage, Revision: snapshot.Revision()})
+	}
+
+	if errs := append(validateMetadata(kind, object, old), rules.Validate(object, old)...); len(errs) > 0 {
+		return nil, apierrors.NewInvalid(kind.GroupKind(), object.GetName(), errs)
+	}
+	for _, text := range rules.Warn(object, old) {
+		warning.AddWarning(ctx, "", text)
+	}
+	if err := admit(ctx, r.admission.Validators, attempt); err != nil {
+		return nil, err
+	}
+
+	switch {
+	case old == nil && r.store.Snapshot().Table(kind.Storage).Get(attempt.Key) != nil:
+		return nil, apierrors.NewAlreadyExists(kind.GroupResource(), object.GetName())
+	case old != nil && finished(kind, object):
+		return object, r.remove(ctx, attempt.Request, previous)
+	}
+	return r.put(ctx, attempt.Request, object, previous, guards...)
+}
+
+// put stores an object and returns it as stored. If nothing would change,
+// nothing is committed.
+func (r *Registry) put(ctx context.Context, request Request, object store.Object, previous *store.Entry, guards ...store.Guard) (store.Object, error) {
+	op, err := r.store.Put(request.Kind.Storage, object, previous)
+	if err != nil {
+		return nil, err
+	}
+	if op.Size() > MaxObjectBytes {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object would take %d bytes; the limit is %d", op.Size(), MaxObjectBytes))
+	}
+	if previous != nil && (op.Unchanged() || r.onlyRetimed(request.Kind, object, previous)) {
+		return previous.Object, nil
+	}
+	if !request.DryRun {
+		if err := r.store.Commit(ctx, guards, op); err != nil {
+			return nil, err
+		}
+	}
+	return op.Object(), nil
+}
+
+// onlyRetimed reports whether object differs from the stored one in nothing but
+// the times of its managed fields, as when defaults or Prepare undid a change.
+// It may leave object with the stored times.
+func (r *Registry) onlyRetimed(kind *kinds.Kind, object store.Object, previous *store.Entry) bool {
+	stored, retimed := previous.Object.GetManagedFields(), false
+	same := slices.EqualFunc(object.GetManagedFields(), stored, func(a, b metav1.ManagedFieldsEntry) bool {
+		retimed = retimed || !a.Time.Equal(b.Time)
+		return a.Manager == b.Manager && a.Operation == b.Operation && a.APIVersion == b.APIVersion &&
+			a.Subresource == b.Subresource && a.FieldsV1 != nil && b.FieldsV1 != nil && a.FieldsV1.Equal(*b.FieldsV1)
+	})
+	if !same || !retimed {
+		return false
+	}
+	object.SetManagedFields(stored)
+	op, err := r.store.Put(kind.Storage, object, previous)
+	return err == nil && op.Unchanged()
+}
+
+func (r *Registry) remove(ctx context.Context, request Request, previous *store.Entry) error {
+	if request.DryRun {
+		return nil
+	}
+	return r.store.Commit(ctx, nil, store.Delete(request.Kind.Storage, previous))
+}
+
+// retry calls attempt, with the requested object's entry in the latest snapshot
+// or nil, until it does not lose a race.
+func (r *Registry) retry(ctx context.Context, request Request, attempt func(*store.Snapshot, *store.Entry) error) error {
+	for {
+		snapshot := r.store.Snapshot()
+		if err := attempt(snapshot, snapshot.Table(request.Kind.Storage).Get(request.Key)); !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+}
+
+// rules returns those of the request's subresource. Scaling has none of its own.
+func (r Request) rules() *kinds.Rules[store.Object] {
+	if sub := r.Kind.Subresource(r.Subresource); sub != nil {
+		return &sub.Rules
+	}
+	return &r.Kind.Write
+}
+
+func (r Request) notFound() error {
+	return apierrors.NewNotFound(r.Kind.GroupResource(), r.Key.Name)
+}
+
+func (r Request) conflict(format string, args ...any) error {
+	return apierrors.NewConflict(r.Kind.GroupResource(), r.Key.Name, fmt.Errorf(format, args...))
+}
+
+func (r *Registry) ownershipOf(request Request) ownership.Write {
+	return ownership.Write{
+		Kind: request.Kind, Subresource: request.Subresource, Ignored: request.rules().Ignored,
+		Manager: request.Manager, Time: r.now(),
+	}
+}
