@@ -1,0 +1,88 @@
+package dns
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// Port is where name servers listen.
+	Port = 53
+
+	upstreamTimeout = 2 * time.Second
+	// maxForwards bounds the sockets that slow upstreams, or a loop, can hold.
+	maxForwards = 512
+)
+
+// HostUpstreams returns the name servers in a resolv.conf, but for those that
+// skip accepts. Queries leave from the host's own network namespace, so a stub
+// resolver on loopback serves as well as any.
+func HostUpstreams(resolvConf string, skip func(netip.Addr) bool) []netip.AddrPort {
+	config, err := dns.ClientConfigFromFile(resolvConf)
+	if err != nil {
+		return nil
+	}
+	var upstreams []netip.AddrPort
+	for _, server := range config.Servers {
+		if addr, err := netip.ParseAddr(server); err == nil && !skip(addr) {
+			upstreams = append(upstreams, netip.AddrPortFrom(addr, Port))
+		}
+	}
+	return upstreams
+}
+
+type forwarder struct {
+	upstreams func() []netip.AddrPort
+	slots     chan struct{}
+}
+
+func newForwarder(upstreams func() []netip.AddrPort) *forwarder {
+	return &forwarder{upstreams: upstreams, slots: make(chan struct{}, maxForwards)}
+}
+
+// exchange asks each upstream in turn until one knows the answer.
+func (f *forwarder) exchange(ctx context.Context, query *dns.Msg) (*dns.Msg, bool) {
+	select {
+	case f.slots <- struct{}{}:
+		defer func() { <-f.slots }()
+	default:
+		return nil, false
+	}
+	for _, upstream := range f.upstreams() {
+		answer, err := ask(ctx, "udp", upstream, query)
+		if err == nil && answer.Truncated {
+			answer, err = ask(ctx, "tcp", upstream, query)
+		}
+		if err == nil && settles(answer, query) {
+			return answer, true
+		}
+	}
+	return nil, false
+}
+
+func settles(answer, query *dns.Msg) bool {
+	return (answer.Rcode == dns.RcodeSuccess || answer.Rcode == dns.RcodeNameError) &&
+		slices.EqualFunc(answer.Question, query.Question, func(a, b dns.Question) bool {
+			return a.Qtype == b.Qtype && strings.EqualFold(a.Name, b.Name)
+		})
+}
+
+func ask(ctx context.Context, network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	client := dns.Client{Net: network, Timeout: upstreamTimeout}
+	conn, err := client.DialContext(ctx, server.String())
+	if err != nil {
+		return nil, err
+	}
+	// The library heeds a context's deadline, but not its cancellation.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+
+	answer, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	return answer, err
+}

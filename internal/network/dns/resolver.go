@@ -1,0 +1,124 @@
+package dns
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+
+	"github.com/miekg/dns"
+
+	"github.com/proa-project/proa/internal/network/catalog"
+)
+
+// maxAliases bounds a chain of ExternalName Services, which may be a loop.
+const maxAliases = 8
+
+// Config describes a Resolver.
+type Config struct {
+	Domain  string
+	Catalog *catalog.Catalog
+	// ClusterCIDRs are the pods' ranges. Only they and loopback may ask.
+	ClusterCIDRs, ServiceCIDRs []netip.Prefix
+	// Upstreams returns the servers for names outside the cluster, best first.
+	Upstreams func() []netip.AddrPort
+}
+
+// Resolver answers queries. It is safe for concurrent use.
+type Resolver struct {
+	zone      zone
+	clients   []netip.Prefix
+	forwarder *forwarder
+}
+
+// NewResolver returns a Resolver.
+func NewResolver(config Config) *Resolver {
+	return &Resolver{
+		zone: zone{
+			origin:  dns.CanonicalName(config.Domain),
+			ranges:  slices.Concat(config.ClusterCIDRs, config.ServiceCIDRs),
+			catalog: config.Catalog,
+		},
+		clients:   config.ClusterCIDRs,
+		forwarder: newForwarder(config.Upstreams),
+	}
+}
+
+// resolve returns the whole reply to a query, whatever its size.
+func (r *Resolver) resolve(ctx context.Context, client netip.Addr, query *dns.Msg) *dns.Msg {
+	reply := new(dns.Msg).SetReply(query)
+	switch {
+	case !client.IsLoopback() && !contains(r.clients, client):
+		reply.Rcode = dns.RcodeRefused
+	case len(query.Question) != 1:
+		reply.Rcode = dns.RcodeFormatError
+	case query.Opcode != dns.OpcodeQuery || query.Question[0].Qclass != dns.ClassINET:
+		reply.Rcode = dns.RcodeNotImplemented
+	case query.Question[0].Qtype == dns.TypeAXFR || query.Question[0].Qtype == dns.TypeIXFR:
+		reply.Rcode = dns.RcodeRefused
+	default:
+		reply.RecursionAvailable = true
+		r.answer(ctx, query, reply)
+	}
+	return reply
+}
+
+func (r *Resolver) answer(ctx context.Context, query, reply *dns.Msg) {
+	question := query.Question[0]
+	for range maxAliases {
+		records, outcome := r.zone.lookup(question.Name)
+		if outcome == foreign {
+			r.forward(ctx, question, query, reply)
+			return
+		}
+		reply.Authoritative = true
+		if len(records) == 1 && question.Qtype != dns.TypeCNAME {
+			if alias, ok := records[0].(*dns.CNAME); ok {
+				reply.Answer = append(reply.Answer, alias)
+				question.Name = alias.Target
+				continue
+			}
+		}
+
+		records = slices.DeleteFunc(records, func(record dns.RR) bool {
+			return question.Qtype != dns.TypeANY && record.Header().Rrtype != question.Qtype
+		})
+		// Most clients use the first record, so the order spreads their load.
+		rand.Shuffle(len(records), func(i, j int) { records[i], records[j] = records[j], records[i] })
+		reply.Answer = append(reply.Answer, records...)
+		if len(records) == 0 && dns.IsSubDomain(r.zone.origin, question.Name) {
+			reply.Ns = []dns.RR{r.zone.soa()}
+		}
+		if outcome == missing {
+			reply.Rcode = dns.RcodeNameError
+		}
+		return
+	}
+	reply.Rcode = dns.RcodeServerFailure
+}
+
+// forward completes a reply with what an upstream server says to a question.
+func (r *Resolver) forward(ctx context.Context, question dns.Question, query, reply *dns.Msg) {
+	// A new query has an ID that the client cannot know, and none of its options.
+	outer := &dns.Msg{Question: []dns.Question{question}}
+	outer.Id, outer.RecursionDesired, outer.CheckingDisabled = dns.Id(), true, query.CheckingDisabled
+	outer.SetEdns0(maxUDPSize, wantsDNSSEC(query))
+
+	answer, ok := r.forwarder.exchange(ctx, outer)
+	if !ok {
+		// An ExternalName Service's alias is an answer even if it leads nowhere.
+		if len(reply.Answer) == 0 {
+			reply.Rcode = dns.RcodeServerFailure
+		}
+		return
+	}
+	reply.Rcode = answer.Rcode
+	reply.Answer = append(reply.Answer, answer.Answer...)
+	reply.Ns = answer.Ns
+	reply.Extra = slices.DeleteFunc(answer.Extra, func(record dns.RR) bool { return record.Header().Rrtype == dns.TypeOPT })
+}
+
+func wantsDNSSEC(query *dns.Msg) bool {
+	options := query.IsEdns0()
+	return options != nil && options.Do()
+}

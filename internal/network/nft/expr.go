@@ -1,0 +1,167 @@
+//go:build linux
+
+package nft
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/network/proxy"
+)
+
+// A clause is a part of a rule: a match or an action.
+type clause = []expr.Any
+
+// reg is the first of the 32-bit registers. The fields of a key lie in
+// consecutive ones, each padded to a whole register.
+const reg = unix.NFT_REG32_00
+
+// serviceMark is set on the first packet of a connection to a Service until it
+// leaves the node. Other programs keep clear of this bit for Kubernetes' sake.
+const serviceMark uint32 = 0x4000
+
+// A family holds what differs between IPv4 and IPv6.
+type family struct {
+	id              nftables.TableFamily
+	addrType        nftables.SetDatatype
+	source, dest    uint32 // offsets in the IP header
+	portUnreachable uint8  // the ICMP code
+}
+
+var (
+	ipv4 = family{id: nftables.TableFamilyIPv4, addrType: nftables.TypeIPAddr, source: 12, dest: 16, portUnreachable: 3}
+	ipv6 = family{id: nftables.TableFamilyIPv6, addrType: nftables.TypeIP6Addr, source: 8, dest: 24, portUnreachable: 4}
+)
+
+func familyOf(addr netip.Addr) family {
+	if addr.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
+
+// afterAddr is the register that follows an address in reg.
+func (f family) afterAddr() uint32 { return reg + f.addrType.Bytes/4 }
+
+func (f family) loadAddr(offset, register uint32) clause {
+	return clause{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: f.addrType.Bytes}}
+}
+
+// loadFrontend loads a packet's destination in the layout of frontendKey.
+func (f family) loadFrontend() clause {
+	return append(f.loadAddr(f.dest, reg),
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: f.afterAddr()},
+		&expr.Payload{DestRegister: f.afterAddr() + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
+	)
+}
+
+func (f family) inside(offset uint32, prefix netip.Prefix) clause {
+	return f.comparePrefix(offset, expr.CmpOpEq, prefix)
+}
+
+func (f family) outside(offset uint32, prefix netip.Prefix) clause {
+	return f.comparePrefix(offset, expr.CmpOpNeq, prefix)
+}
+
+func (f family) comparePrefix(offset uint32, op expr.CmpOp, prefix netip.Prefix) clause {
+	size := f.addrType.Bytes
+	return append(f.loadAddr(offset, reg),
+		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: size, Mask: net.CIDRMask(prefix.Bits(), int(size)*8), Xor: make([]byte, size)},
+		&expr.Cmp{Op: op, Register: reg, Data: prefix.Masked().Addr().AsSlice()},
+	)
+}
+
+// dnat sends the connection to the backend in the registers.
+func (f family) dnat() clause {
+	return clause{&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.id), RegAddrMin: reg, RegProtoMin: f.afterAddr()}}
+}
+
+func (f family) dnatTo(backend netip.AddrPort) clause {
+	return append(clause{
+		&expr.Immediate{Register: reg, Data: backend.Addr().AsSlice()},
+		&expr.Immediate{Register: f.afterAddr(), Data: binary.BigEndian.AppendUint16(nil, backend.Port())},
+	}, f.dnat()...)
+}
+
+// remember adds the client to a set, or extends its stay there.
+func (f family) remember(set *nftables.Set, timeout time.Duration) clause {
+	return append(f.loadAddr(f.source, reg),
+		&expr.Dynset{SrcRegKey: reg, SetName: set.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: timeout})
+}
+
+func in(set *nftables.Set) clause {
+	return clause{&expr.Lookup{SourceRegister: reg, SetName: set.Name}}
+}
+
+func lookUp(set *nftables.Set, result uint32) clause {
+	return clause{&expr.Lookup{SourceRegister: reg, SetName: set.Name, DestRegister: result, IsDestRegSet: true}}
+}
+
+func random(below int, register uint32) clause {
+	return clause{&expr.Numgen{Register: register, Type: unix.NFT_NG_RANDOM, Modulus: uint32(below)}}
+}
+
+func oneIn(n int) clause {
+	return append(random(n, reg), &expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: hostUint32(0)})
+}
+
+func isTCP() clause {
+	return clause{
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: reg},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: []byte{unix.IPPROTO_TCP}},
+	}
+}
+
+func loadMark(mask, xor uint32) clause {
+	return clause{
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: reg},
+		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: 4, Mask: hostUint32(mask), Xor: hostUint32(xor)},
+	}
+}
+
+func unmarked() clause {
+	return append(loadMark(serviceMark, 0), &expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: hostUint32(0)})
+}
+
+// setMark sets the serviceMark bit to that of value.
+func setMark(value uint32) clause {
+	return append(loadMark(^serviceMark, value), &expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true})
+}
+
+// masquerade draws source ports at random, so that simultaneous connections do
+// not race for the same one.
+func masquerade() clause { return clause{&expr.Masq{FullyRandom: true}} }
+
+func verdict(kind expr.VerdictKind, chain string) clause {
+	return clause{&expr.Verdict{Kind: kind, Chain: chain}}
+}
+
+var protocolNumbers = map[corev1.Protocol]byte{
+	corev1.ProtocolTCP:  unix.IPPROTO_TCP,
+	corev1.ProtocolUDP:  unix.IPPROTO_UDP,
+	corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
+}
+
+func frontendKey(f proxy.Frontend) []byte {
+	return slices.Concat(f.Addr.Addr().AsSlice(), []byte{protocolNumbers[f.Protocol], 0, 0, 0}, portField(f.Addr.Port()))
+}
+
+func backendKey(f proxy.Frontend, number int) []byte {
+	return append(frontendKey(f), hostUint32(uint32(number))...)
+}
+
+func backendValue(backend netip.AddrPort) []byte {
+	return append(backend.Addr().AsSlice(), portField(backend.Port())...)
+}
+
+func portField(port uint16) []byte { return append(binary.BigEndian.AppendUint16(nil, port), 0, 0) }
+
+func hostUint32(v uint32) []byte { return binary.NativeEndian.AppendUint32(nil, v) }

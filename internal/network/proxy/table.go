@@ -1,0 +1,92 @@
+package proxy
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/proa-project/proa/internal/network/catalog"
+)
+
+// Table keeps a node's routes up to date. The cost of an update depends on the
+// Services that changed, not on how many there are. It is not safe for
+// concurrent use.
+type Table struct {
+	node         Node
+	serviceCIDRs []netip.Prefix
+	fixed        Routes
+
+	byService  map[catalog.Key][]claim
+	byFrontend map[Frontend][]claim
+	routes     Routes
+}
+
+// NewTable returns a table without Services. No Service can take over one of
+// the fixed routes, or an address in serviceCIDRs that is not its cluster IP.
+func NewTable(node Node, serviceCIDRs []netip.Prefix, fixed Routes) *Table {
+	t := &Table{
+		node:         node,
+		serviceCIDRs: serviceCIDRs,
+		fixed:        fixed,
+		byService:    map[catalog.Key][]claim{},
+		byFrontend:   map[Frontend][]claim{},
+		routes:       Routes{},
+	}
+	maps.Copy(t.routes, fixed)
+	return t
+}
+
+// Routes returns every route. The result is valid until the next Update.
+func (t *Table) Routes() Routes { return t.routes }
+
+// Update takes the entries that changed and returns the routes that changed.
+func (t *Table) Update(entries map[catalog.Key]catalog.Entry) Routes {
+	touched := map[Frontend]struct{}{}
+	for key, entry := range entries {
+		for _, old := range t.byService[key] {
+			t.byFrontend[old.frontend] = slices.DeleteFunc(t.byFrontend[old.frontend], func(c claim) bool { return c.service == key })
+			touched[old.frontend] = struct{}{}
+		}
+		delete(t.byService, key)
+
+		for _, c := range claimsOf(entry, t.node) {
+			if t.allows(c) {
+				t.byService[key] = append(t.byService[key], c)
+				t.byFrontend[c.frontend] = append(t.byFrontend[c.frontend], c)
+				touched[c.frontend] = struct{}{}
+			}
+		}
+	}
+
+	changes := Routes{}
+	for frontend := range touched {
+		claims := t.byFrontend[frontend]
+		if len(claims) == 0 {
+			changes[frontend] = nil
+			delete(t.byFrontend, frontend)
+			delete(t.routes, frontend)
+		} else if route := slices.MinFunc(claims, compareClaims).route; !route.Equal(t.routes[frontend]) {
+			changes[frontend] = route
+			t.routes[frontend] = route
+		}
+	}
+	return changes
+}
+
+func (t *Table) allows(c claim) bool {
+	if t.fixed[c.frontend] != nil {
+		return false
+	}
+	return c.rank == rankClusterIP || !slices.ContainsFunc(t.serviceCIDRs, func(cidr netip.Prefix) bool {
+		return cidr.Contains(c.frontend.Addr.Addr())
+	})
+}
+
+func compareClaims(a, b claim) int {
+	return cmp.Or(
+		cmp.Compare(a.rank, b.rank),
+		cmp.Compare(a.service.Namespace, b.service.Namespace),
+		cmp.Compare(a.service.Name, b.service.Name),
+	)
+}
