@@ -176,7 +176,12 @@ func (n *Network) configureHost(podCIDRs []netip.Prefix) ([]nft.Ranges, error) {
 		if !cluster.Contains(pods.Addr()) {
 			return nil, fmt.Errorf("the pod range %s of node %s is outside the cluster's %v", pods, n.config.NodeName, n.config.ClusterCIDRs)
 		}
-		ranges = append(ranges, nft.Ranges{Pods: pods, Cluster: cluster, Services: ofFamily(n.config.ServiceCIDRs, pods.Addr())})
+		ranges = append(ranges, nft.Ranges{
+			Gateway:  podnet.GatewayOf(pods),
+			Pods:     pods,
+			Cluster:  cluster,
+			Services: ofFamily(n.config.ServiceCIDRs, pods.Addr()),
+		})
 	}
 	if addr, found := podnet.Conflict(slices.Concat(podCIDRs, n.config.ServiceCIDRs)); found {
 		n.config.Log.Warn("A network of the host overlaps the pod or Service range, and a part of it will be unreachable", "address", addr)

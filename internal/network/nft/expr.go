@@ -91,6 +91,13 @@ func (f family) dnatTo(backend netip.AddrPort) clause {
 	}, f.dnat()...)
 }
 
+func (f family) snatTo(addr netip.Addr) clause {
+	return clause{
+		&expr.Immediate{Register: reg, Data: addr.AsSlice()},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.id), RegAddrMin: reg},
+	}
+}
+
 // remember adds the client to a set, or extends its stay there.
 func (f family) remember(set *nftables.Set, timeout time.Duration) clause {
 	return append(f.loadAddr(f.source, reg),

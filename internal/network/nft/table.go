@@ -26,6 +26,7 @@ const (
 
 // Ranges are the address ranges of one family.
 type Ranges struct {
+	Gateway  netip.Addr   // the node's own address in Pods
 	Pods     netip.Prefix // this node's pods
 	Cluster  netip.Prefix // the pods of all nodes
 	Services netip.Prefix // cluster IPs; invalid if the family has none
@@ -41,7 +42,7 @@ type table struct {
 
 	frontends *nftables.Set // frontend to chain
 	backends  *nftables.Set // frontend and number to backend
-	hairpins  *nftables.Set // each local backend's address, twice
+	hairpins  *nftables.Set // the address of each backend that is a local pod, twice
 
 	routes       proxy.Routes
 	pickerUsers  counter[int]
@@ -108,7 +109,7 @@ func (t *table) addMasquerade() {
 	t.rule(chain, unmarked(), verdict(expr.VerdictReturn, ""))
 	t.rule(chain, setMark(0))
 	// A pod to itself.
-	t.rule(chain, t.loadAddr(t.source, reg), t.loadAddr(t.dest, t.afterAddr()), in(t.hairpins), masquerade())
+	t.rule(chain, t.loadAddr(t.source, reg), t.loadAddr(t.dest, t.afterAddr()), in(t.hairpins), t.snatTo(t.ranges.Gateway))
 	// A client elsewhere to a backend elsewhere.
 	t.rule(chain, t.outside(t.source, pods), t.outside(t.dest, pods), masquerade())
 }

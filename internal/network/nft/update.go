@@ -103,7 +103,7 @@ func (t *table) count(l layout, delta int) {
 		t.pickerUsers.add(len(l.picked), delta)
 	}
 	for _, backend := range slices.Concat(l.picked, l.sticky) {
-		if t.ranges.Pods.Contains(backend.Addr()) {
+		if t.ranges.Pods.Contains(backend.Addr()) && backend.Addr() != t.ranges.Gateway {
 			t.hairpinUsers.add(backend.Addr(), delta)
 		}
 	}
