@@ -1,0 +1,145 @@
+package builtin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/record"
+	"github.com/proa-project/proa/internal/runtime/supervisor"
+	"github.com/proa-project/proa/internal/safefs"
+)
+
+// reconnectPause is the wait between tries while no supervisor can be started.
+const reconnectPause = time.Second
+
+// load reads the folder, and clears away what a crash left half made or half removed.
+func (r *Runtime) load(ctx context.Context) error {
+	pods, err := os.ReadDir(filepath.Join(r.dir, podsDir))
+	if err != nil {
+		return err
+	}
+	for _, entry := range pods {
+		if err := r.loadSandbox(ctx, types.UID(entry.Name())); err != nil {
+			return fmt.Errorf("adopt pod %s: %w", entry.Name(), err)
+		}
+	}
+	bundles, err := os.ReadDir(filepath.Join(r.dir, supervisor.BundlesDir))
+	if err != nil {
+		return err
+	}
+	for _, entry := range bundles {
+		if err := r.loadContainer(runtime.ContainerID(entry.Name())); err != nil {
+			return fmt.Errorf("adopt container %s: %w", entry.Name(), err)
+		}
+	}
+	return nil
+}
+
+func (r *Runtime) loadSandbox(ctx context.Context, uid types.UID) error {
+	dir := r.podDir(uid)
+	box, err := record.Read[sandbox](filepath.Join(dir, sandboxFile))
+	if record.IsLost(err) {
+		if err := r.release(ctx, uid); err != nil {
+			return err
+		}
+		return erase(dir)
+	}
+	if err != nil {
+		return err
+	}
+	if box.Boot != supervisor.BootID() || !namespacesExist(dir, box.Config) {
+		box.Ready, box.Addresses = false, nil
+	}
+	r.sandboxes[uid] = box
+	return nil
+}
+
+func (r *Runtime) loadContainer(id runtime.ContainerID) error {
+	bundle := r.bundle(id)
+	saved, err := record.Read[containerRecord](bundle.Path(containerFile))
+	if record.IsLost(err) {
+		return r.eraseBundle(id) // the record precedes the process
+	}
+	if err != nil {
+		return err
+	}
+	c := newContainer(id, saved)
+	state, err := bundle.State()
+	if _, hasPod := r.sandboxes[c.Pod]; record.IsLost(err) || !hasPod {
+		return r.discard(c)
+	}
+	if err != nil {
+		return err
+	}
+	r.containers[id] = c
+	r.observe(id, state)
+	return safefs.Unmount(bundle.Path(rootfsDir)) // in case the crash came right after the start
+}
+
+// watch applies exits until ctx ends, and replaces the supervisor when it dies.
+func (r *Runtime) watch(ctx context.Context, exits *supervisor.Stream) {
+	for {
+		id, state, err := exits.Next()
+		if err == nil {
+			r.observe(id, state)
+			continue
+		}
+		exits.Close()
+		if exits = r.reconnect(ctx); exits == nil {
+			return
+		}
+		r.log.Warn("Lost the supervisor; its containers are supervised again", "error", err)
+		r.catchUp()
+	}
+}
+
+// reconnect returns nil once ctx has ended.
+func (r *Runtime) reconnect(ctx context.Context) *supervisor.Stream {
+	for ctx.Err() == nil {
+		exits, err := r.supervisor.Watch(ctx)
+		if err == nil || ctx.Err() != nil {
+			return exits
+		}
+		r.log.Error("Cannot reach the supervisor", "error", err)
+		select {
+		case <-ctx.Done():
+		case <-time.After(reconnectPause):
+		}
+	}
+	return nil
+}
+
+// catchUp reads the exits that were recorded while nobody watched.
+func (r *Runtime) catchUp() {
+	r.mu.Lock()
+	ids := slices.Collect(maps.Keys(r.containers))
+	r.mu.Unlock()
+	for _, id := range ids {
+		if state, err := r.bundle(id).State(); err == nil { // or it is being started or removed
+			r.observe(id, state)
+		}
+	}
+}
+
+// observe applies a container's state. States may come in any order, and twice.
+func (r *Runtime) observe(id runtime.ContainerID, state supervisor.State) {
+	r.mu.Lock()
+	c, changed := r.containers[id], r.changed
+	isNews := c != nil && c.state.Exit == nil
+	if isNews {
+		c.state = state
+	}
+	r.mu.Unlock()
+	if isNews && state.Exit != nil {
+		close(c.exited)
+		changed(c.Pod)
+	}
+}

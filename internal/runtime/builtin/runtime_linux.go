@@ -1,0 +1,214 @@
+package builtin
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/gofrs/flock"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/image"
+	"github.com/proa-project/proa/internal/runtime/record"
+	"github.com/proa-project/proa/internal/runtime/supervisor"
+)
+
+const (
+	formatVersion = 1
+	podsDir       = "pods"
+)
+
+// Runtime runs pods on this machine.
+type Runtime struct {
+	layout
+	lock       *flock.Flock
+	host       *host
+	images     *image.Store
+	network    runtime.Network
+	supervisor *supervisor.Client
+	log        *slog.Logger
+
+	stopWatching context.CancelFunc
+	watching     sync.WaitGroup
+
+	mu         sync.Mutex // guards what follows, and each container's state; never held for I/O
+	sandboxes  map[types.UID]sandbox
+	containers map[runtime.ContainerID]*container
+	changed    func(types.UID)
+}
+
+var _ runtime.Runtime = (*Runtime)(nil)
+
+// layout names a runtime's folders and cgroups.
+type layout struct {
+	dir  string
+	root cgroup.Group
+}
+
+// lockLayout claims an existing folder for this process.
+func lockLayout(dir string) (layout, *flock.Flock, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir) // one folder, one root cgroup
+	}
+	if err != nil {
+		return layout{}, nil, err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	if locked, err := lock.TryLock(); !locked {
+		return layout{}, nil, cmp.Or(err, fmt.Errorf("%s is in use: stop the node that runs there first", dir))
+	}
+	sum := sha256.Sum256([]byte(dir))
+	return layout{dir: dir, root: cgroup.Group(fmt.Sprintf("/proa-%x", sum[:6]))}, lock, nil
+}
+
+func (l layout) podDir(uid types.UID) string { return filepath.Join(l.dir, podsDir, string(uid)) }
+
+func (l layout) podCgroup(uid types.UID) cgroup.Group { return l.root.Child("pod" + string(uid)) }
+
+func (l layout) bundle(id runtime.ContainerID) supervisor.Bundle {
+	return supervisor.BundleOf(l.dir, id)
+}
+
+// Open opens the runtime in config.Dir, creating it if need be, and adopts the
+// pods that are there. The context bounds only the opening.
+func Open(ctx context.Context, config Config) (*Runtime, error) {
+	log := cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	host, err := inspectHost(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	if err := record.InitDir(config.Dir, formatVersion, podsDir, supervisor.BundlesDir); err != nil {
+		return nil, err
+	}
+	layout, lock, err := lockLayout(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	client, err := supervisor.NewClient(layout.dir, config.Supervisor, layout.root.Child("supervisor"))
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+
+	watchCtx, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, stopWatching)()
+	r := &Runtime{
+		layout: layout, lock: lock, host: host, supervisor: client, log: log,
+		images: config.Images, network: config.Network, stopWatching: stopWatching,
+		sandboxes:  map[types.UID]sandbox{},
+		containers: map[runtime.ContainerID]*container{},
+		changed:    func(types.UID) {},
+	}
+	exits, err := client.Watch(watchCtx)
+	if err == nil {
+		err = r.load(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	r.watching.Go(func() { r.watch(watchCtx, exits) })
+	return r, nil
+}
+
+// Close leaves the containers running, and the supervisor if there are any.
+func (r *Runtime) Close() error {
+	r.stopWatching()
+	r.watching.Wait()
+	var err error
+	if r.supervisor.Close() && len(r.uids()) == 0 {
+		err = r.root.Destroy()
+	}
+	return errors.Join(err, r.lock.Close())
+}
+
+func (r *Runtime) Info() runtime.Info {
+	return runtime.Info{Name: "proa", Version: "runc-" + r.host.runcVersion}
+}
+
+func (r *Runtime) Image(_ context.Context, name string) (runtime.Image, error) {
+	return r.images.Lookup(name)
+}
+
+func (r *Runtime) PullImage(ctx context.Context, name string, credentials []runtime.Credential) (runtime.Image, error) {
+	return r.images.Pull(ctx, name, credentials)
+}
+
+func (r *Runtime) Notify(changed func(types.UID)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.changed = changed
+}
+
+func (r *Runtime) Pods(ctx context.Context) ([]runtime.Pod, error) {
+	var pods []runtime.Pod
+	for _, uid := range r.uids() {
+		if pod, err := r.Pod(ctx, uid); err == nil { // or it has just been removed
+			pods = append(pods, pod)
+		}
+	}
+	return pods, nil
+}
+
+func (r *Runtime) uids() []types.UID {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Sorted(maps.Keys(r.sandboxes))
+}
+
+func (r *Runtime) Pod(_ context.Context, uid types.UID) (runtime.Pod, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	box, ok := r.sandboxes[uid]
+	if !ok {
+		return runtime.Pod{}, fmt.Errorf("pod %s: %w", uid, runtime.ErrNotFound)
+	}
+	pod := runtime.Pod{
+		UID: uid, Namespace: box.Config.Namespace, Name: box.Config.Name,
+		Ready: box.Ready, Addresses: slices.Clone(box.Addresses),
+	}
+	for _, c := range r.containers {
+		if c.Pod == uid && c.started() {
+			pod.Containers = append(pod.Containers, c.observed())
+		}
+	}
+	slices.SortFunc(pod.Containers, func(a, b runtime.Container) int {
+		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.Attempt, b.Attempt))
+	})
+	return pod, nil
+}
+
+// Reset stops the pods and the supervisor of the runtime in config.Dir, and
+// removes their cgroups, mounts and records. No node may be running there. It
+// uses only Dir and, unless that is nil, Network.
+func Reset(ctx context.Context, config Config) error {
+	l, lock, err := lockLayout(config.Dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	// The supervisor goes first, so that it does not clean up beside us.
+	if err := errors.Join(l.root.Child("supervisor").Destroy(), l.root.Destroy()); err != nil {
+		return err
+	}
+	if config.Network != nil {
+		pods, _ := os.ReadDir(filepath.Join(l.dir, podsDir)) // missing after an earlier reset
+		for _, pod := range pods {
+			err = errors.Join(err, config.Network.Detach(ctx, types.UID(pod.Name())))
+		}
+	}
+	return errors.Join(err, erase(filepath.Join(l.dir, podsDir)), erase(filepath.Join(l.dir, supervisor.BundlesDir)))
+}

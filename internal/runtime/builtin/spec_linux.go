@@ -1,0 +1,157 @@
+package builtin
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
+)
+
+const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// blueprint is all that goes into a container's OCI specification.
+type blueprint struct {
+	host      *host
+	pod       runtime.SandboxConfig
+	container runtime.ContainerConfig
+	image     v1.Config
+
+	podDir, rootfs string
+	cgroup         cgroup.Group
+}
+
+func (b blueprint) spec() (*specs.Spec, error) {
+	args := b.args()
+	if len(args) == 0 {
+		return nil, errors.New("no command specified: neither the container nor its image has one")
+	}
+	spec := &specs.Spec{
+		Version: specs.Version,
+		Root:    &specs.Root{Path: b.rootfs, Readonly: b.container.Security.ReadOnlyRoot},
+		Mounts:  b.mounts(),
+		Process: &specs.Process{
+			Args:        args,
+			Env:         b.env(),
+			Cwd:         path.Join("/", cmp.Or(b.container.WorkingDir, b.image.WorkingDir)),
+			Rlimits:     []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: b.host.openFiles, Hard: b.host.openFiles}},
+			OOMScoreAdj: new(b.oomScore()),
+		},
+		Linux: &specs.Linux{
+			Namespaces:  b.namespaces(),
+			CgroupsPath: string(b.cgroup),
+			Resources:   cgroup.OCIResources(b.container.Resources),
+		},
+	}
+	return spec, b.confine(spec)
+}
+
+// args drops the image's arguments along with its command.
+func (b blueprint) args() []string {
+	switch c := b.container; {
+	case len(c.Command) > 0:
+		return slices.Concat(c.Command, c.Args)
+	case len(c.Args) > 0:
+		return slices.Concat(b.image.Entrypoint, c.Args)
+	}
+	return slices.Concat(b.image.Entrypoint, b.image.Cmd)
+}
+
+// env keeps the last value of each name.
+func (b blueprint) env() []string {
+	var env []string
+	index := map[string]int{}
+	for _, variable := range slices.Concat([]string{defaultPath}, b.image.Env, []string{"HOSTNAME=" + b.pod.Hostname}, b.container.Env) {
+		name, _, _ := strings.Cut(variable, "=")
+		if i, ok := index[name]; ok {
+			env[i] = variable
+		} else {
+			index[name], env = len(env), append(env, variable)
+		}
+	}
+	return env
+}
+
+// oomScore has the kernel kill pods in the order of their quality of service.
+func (b blueprint) oomScore() int {
+	score := 1000
+	switch b.pod.QOS {
+	case corev1.PodQOSGuaranteed:
+		score = -997
+	case corev1.PodQOSBurstable:
+		score = 999
+	}
+	if score < b.host.minOOMScore {
+		b.host.warnOnce("Without CAP_SYS_RESOURCE, Guaranteed pods get no more protection from the OOM killer than Proa itself")
+	}
+	return max(score, b.host.minOOMScore)
+}
+
+func (b blueprint) namespaces() []specs.LinuxNamespace {
+	namespaces := []specs.LinuxNamespace{{Type: specs.MountNamespace}}
+	if !b.pod.HostPID {
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace})
+	}
+	if cgroup.Unified() && !b.container.Security.Privileged {
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
+	}
+	for _, n := range ownNamespaces(b.pod) {
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: n.oci, Path: n.pin(b.podDir)})
+	}
+	return namespaces
+}
+
+// mounts puts volumes after the kernel's file systems, and parents before their children.
+func (b blueprint) mounts() []specs.Mount {
+	kernel := func(fstype, target, options string) specs.Mount {
+		return specs.Mount{Type: fstype, Source: fstype, Destination: target, Options: strings.Split(options, ",")}
+	}
+	shm := filepath.Join(b.podDir, shmDir)
+	if b.pod.HostIPC {
+		shm = "/dev/shm"
+	}
+	sysAccess := access(!b.container.Security.Privileged)
+	mounts := []specs.Mount{
+		kernel("proc", "/proc", "nosuid,nodev,noexec"),
+		kernel("sysfs", "/sys", "nosuid,nodev,noexec,"+sysAccess),
+		kernel("cgroup", "/sys/fs/cgroup", "nosuid,nodev,noexec,"+sysAccess),
+		kernel("tmpfs", "/dev", "nosuid,mode=755,size=64m"),
+		kernel("devpts", "/dev/pts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+		kernel("mqueue", "/dev/mqueue", "nosuid,nodev,noexec"),
+		bind(runtime.Mount{Source: shm, Target: "/dev/shm"}),
+	}
+
+	var volumes []specs.Mount
+	for _, m := range b.container.Mounts {
+		volume := bind(m)
+		volumes = append(volumes, volume)
+		// A volume takes the place of what it would cover, as the host's /dev does.
+		mounts = slices.DeleteFunc(mounts, func(m specs.Mount) bool {
+			return strings.HasPrefix(m.Destination+"/", volume.Destination+"/")
+		})
+	}
+	slices.SortStableFunc(volumes, func(a, b specs.Mount) int { return cmp.Compare(a.Destination, b.Destination) })
+	return append(mounts, volumes...)
+}
+
+func bind(m runtime.Mount) specs.Mount {
+	return specs.Mount{
+		Type: "bind", Source: m.Source, Destination: path.Join("/", m.Target),
+		Options: []string{"rbind", "rprivate", access(m.ReadOnly)},
+	}
+}
+
+func access(readOnly bool) string {
+	if readOnly {
+		return "ro"
+	}
+	return "rw"
+}

@@ -1,0 +1,252 @@
+package supervisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/logfile"
+)
+
+const (
+	socketFile = "supervisor.sock"
+	logFile    = "supervisor.log"
+
+	// attempts is how many supervisors may die under a request that is safe to repeat.
+	attempts = 3
+)
+
+var errLost = errors.New("lost the supervisor")
+
+// Client talks to the supervisor of a runtime's folder, and starts one whenever
+// none runs. It is safe for concurrent use; a folder has one client at a time.
+type Client struct {
+	// dir is held open because a socket's path is limited to about 100 bytes.
+	dir     *os.File
+	command []string
+	group   cgroup.Group
+
+	mu     sync.Mutex  // held while connecting, so that only one supervisor is started
+	child  *os.Process // the supervisor, if this client started it
+	closed bool
+}
+
+// NewClient returns a client for dir. A supervisor is started by adding dir to
+// command, which must lead to [Main], and is put in group.
+func NewClient(dir string, command []string, group cgroup.Group) (*Client, error) {
+	if len(command) == 0 {
+		return nil, errors.New("no command to start the supervisor with")
+	}
+	handle, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{dir: handle, command: command, group: group}, nil
+}
+
+// Start runs the bundle of a container, whose cgroup is group. A process that
+// cannot start yields a State with an Exit. A start is never cut short, but it
+// may have succeeded despite an error: the bundle's state tells.
+func (c *Client) Start(id runtime.ContainerID, runc string, group cgroup.Group) (State, error) {
+	answer, err := c.call(context.Background(), 1, request{Op: opStart, ID: id, Runc: runc, Cgroup: group})
+	return answer.State, err
+}
+
+// Signal signals a container's first process, if it still runs.
+func (c *Client) Signal(ctx context.Context, id runtime.ContainerID, signal syscall.Signal) error {
+	_, err := c.call(ctx, attempts, request{Op: opSignal, ID: id, Signal: signal})
+	return err
+}
+
+// Await blocks until a container's log goes past a position or the container
+// has exited, and reports whether it still runs.
+func (c *Client) Await(ctx context.Context, id runtime.ContainerID, past logfile.Position) (bool, error) {
+	answer, err := c.call(ctx, attempts, request{Op: opAwait, ID: id, Past: past})
+	return answer.Running, err
+}
+
+// Watch subscribes to exits. When it returns, the states on disk are up to
+// date and no start is under way.
+func (c *Client) Watch(ctx context.Context) (*Stream, error) {
+	stream, _, err := c.open(ctx, attempts, request{Op: opWatch})
+	return stream, err
+}
+
+// Close ends the supervisor if it has no containers, and reports whether it did.
+func (c *Client) Close() (retired bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return false
+	}
+	c.closed = true
+	defer c.dir.Close()
+
+	conn, err := net.Dial("unix", c.socket())
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	if answer, err := newStream(context.Background(), conn).exchange(request{Op: opRetire}); err != nil || answer.Running {
+		return false
+	}
+	c.reap()
+	return true
+}
+
+func (c *Client) call(ctx context.Context, attempts int, req request) (reply, error) {
+	stream, answer, err := c.open(ctx, attempts, req)
+	if err == nil {
+		stream.Close()
+	}
+	return answer, err
+}
+
+// open sends a request and reads its first reply.
+func (c *Client) open(ctx context.Context, attempts int, req request) (*Stream, reply, error) {
+	for attempt := 1; ; attempt++ {
+		conn, err := c.connect()
+		if err != nil {
+			return nil, reply{}, err
+		}
+		stream := newStream(ctx, conn)
+		answer, err := stream.exchange(req)
+		if err == nil {
+			return stream, answer, nil
+		}
+		stream.Close()
+		switch {
+		case ctx.Err() != nil:
+			return nil, reply{}, ctx.Err()
+		case !errors.Is(err, errLost):
+			return nil, reply{}, err
+		case attempt == attempts:
+			return nil, reply{}, fmt.Errorf("%w; see %s", err, filepath.Join(c.dir.Name(), logFile))
+		}
+	}
+}
+
+func (c *Client) socket() string { return fmt.Sprintf("/proc/self/fd/%d/%s", c.dir.Fd(), socketFile) }
+
+func (c *Client) connect() (net.Conn, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, net.ErrClosed
+	}
+	conn, err := net.Dial("unix", c.socket())
+	if !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.ENOENT) {
+		return conn, err
+	}
+	c.reap()
+	if err := c.spawn(); err != nil {
+		return nil, fmt.Errorf("start the supervisor: %w", err)
+	}
+	return net.Dial("unix", c.socket())
+}
+
+// spawn hands a new supervisor its socket, so that requests queue there until
+// it is ready, and fail if it dies first.
+func (c *Client) spawn() error {
+	if err := os.Remove(c.socket()); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: c.socket()})
+	if err != nil {
+		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	if err := os.Chmod(c.socket(), 0o600); err != nil {
+		return err
+	}
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	log, err := os.OpenFile(filepath.Join(c.dir.Name(), logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+
+	cmd := exec.Command(c.command[0], slices.Concat(c.command[1:], []string{c.dir.Name()})...)
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{socket}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	c.child = cmd.Process
+	// A service manager that stops the agent kills all that is in the agent's cgroup.
+	if err := c.group.Add(c.child.Pid); err != nil {
+		c.reap()
+		return err
+	}
+	// Where that is allowed, the kernel should kill anything else first.
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", c.child.Pid), []byte("-999"), 0)
+	return nil
+}
+
+// reap collects a supervisor of our own that no longer serves.
+func (c *Client) reap() {
+	if c.child != nil {
+		_ = c.child.Kill()
+		_, _ = c.child.Wait()
+		c.child = nil
+	}
+}
+
+// Stream is a connection to the supervisor. It ends with its context.
+type Stream struct {
+	conn    net.Conn
+	replies *json.Decoder
+	detach  func() bool
+}
+
+func newStream(ctx context.Context, conn net.Conn) *Stream {
+	return &Stream{conn: conn, replies: json.NewDecoder(conn), detach: context.AfterFunc(ctx, func() { conn.Close() })}
+}
+
+func (s *Stream) exchange(req request) (reply, error) {
+	req.Version = protocolVersion
+	if err := json.NewEncoder(s.conn).Encode(req); err != nil {
+		return reply{}, fmt.Errorf("%w: %w", errLost, err)
+	}
+	return s.read()
+}
+
+func (s *Stream) read() (reply, error) {
+	var answer reply
+	if err := s.replies.Decode(&answer); err != nil {
+		return reply{}, fmt.Errorf("%w: %w", errLost, err)
+	}
+	if answer.Error != "" {
+		return reply{}, errors.New(answer.Error)
+	}
+	return answer, nil
+}
+
+// Next blocks until a container exits, and returns its final state.
+func (s *Stream) Next() (runtime.ContainerID, State, error) {
+	answer, err := s.read()
+	return answer.ID, answer.State, err
+}
+
+// Close ends the stream.
+func (s *Stream) Close() {
+	s.detach()
+	s.conn.Close()
+}
