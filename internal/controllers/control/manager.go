@@ -1,0 +1,130 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"sync"
+
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/controllers/events"
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// manager is the loop that drives all controllers. Its goroutine alone touches
+// the queues and alarms; each pass gets a goroutine that ends with it.
+type manager struct {
+	registry *registry.Registry
+	clock    clock.Clock
+	log      *slog.Logger
+	events   *events.Sink
+
+	runners   []runner
+	listeners map[*kinds.Kind][]listener
+	alarms    *alarms
+	// finished carries, from each pass that ends, what to do about it on the loop.
+	finished chan func()
+	workers  sync.WaitGroup
+}
+
+// runner is a queue of any key type.
+type runner interface {
+	// launch starts a pass for as many due keys as there are free workers.
+	launch(context.Context)
+}
+
+type listener func(view *View, kind *kinds.Kind, old, object store.Object)
+
+// Run drives controllers until ctx ends, and then returns nil once all of their
+// work has stopped. It fails if the store closes first.
+func Run(ctx context.Context, r *registry.Registry, clock clock.Clock, log *slog.Logger, controllers ...Runnable) error {
+	m := &manager{
+		registry: r, clock: clock, log: log,
+		events:    events.NewSink(clock, log),
+		listeners: map[*kinds.Kind][]listener{},
+		alarms:    newAlarms(clock),
+		finished:  make(chan func()),
+	}
+	for _, controller := range controllers {
+		m.runners = append(m.runners, controller.attach(m))
+	}
+	snapshot, feed := r.Store().Follow()
+	defer feed.Stop()
+	defer m.alarms.stop()
+	defer m.workers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	m.workers.Go(func() { m.events.Run(ctx) })
+	m.present(snapshot)
+	return m.loop(ctx, feed)
+}
+
+func (m *manager) loop(ctx context.Context, feed *store.Watcher) error {
+	for ctx.Err() == nil {
+		for _, runner := range m.runners {
+			runner.launch(ctx)
+		}
+		select {
+		case <-ctx.Done():
+		case <-feed.Ready():
+			changes, _, err := feed.Take()
+			if err != nil && ctx.Err() == nil {
+				return fmt.Errorf("following the store: %w", err)
+			}
+			m.dispatch(changes)
+		case finish := <-m.finished:
+			finish()
+		case <-m.alarms.next():
+			m.alarms.ring()
+		}
+	}
+	return nil
+}
+
+// listen subscribes to the kind whose objects have a type, or to all if that is nil.
+func (m *manager) listen(of reflect.Type, l listener) {
+	for _, kind := range m.registry.Kinds().All() {
+		if of == nil || of == kind.Type {
+			m.listeners[kind] = append(m.listeners[kind], l)
+		}
+	}
+}
+
+func (m *manager) view(snapshot *store.Snapshot) View {
+	return View{Snapshot: snapshot, Kinds: m.registry.Kinds(), Now: m.clock.Now()}
+}
+
+// present shows every stored object to the wakes, as a creation.
+func (m *manager) present(snapshot *store.Snapshot) {
+	view := m.view(snapshot)
+	for _, kind := range view.Kinds.All() {
+		for entry := range snapshot.Table(kind.Storage).Scan(store.Range{}) {
+			m.notify(&view, kind, nil, entry.Object)
+		}
+	}
+}
+
+func (m *manager) dispatch(changes []*store.Change) {
+	view := m.view(m.registry.Store().Snapshot())
+	for _, change := range changes {
+		m.notify(&view, view.Kinds.ByStorage(change.Resource), objectOf(change.Old), objectOf(change.New))
+	}
+}
+
+func (m *manager) notify(view *View, kind *kinds.Kind, old, object store.Object) {
+	for _, listener := range m.listeners[kind] {
+		listener(view, kind, old, object)
+	}
+}
+
+func objectOf(entry *store.Entry) store.Object {
+	if entry == nil {
+		return nil
+	}
+	return entry.Object
+}

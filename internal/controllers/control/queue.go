@@ -1,0 +1,157 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/proa-project/proa/internal/controllers/events"
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// A key's rest and its back-off both start at firstDelay, and double.
+const (
+	firstDelay = 5 * time.Millisecond
+	maxBackoff = 5 * time.Minute
+	// maxRaceBackoff is for lost races, which the next snapshot settles.
+	maxRaceBackoff = time.Second
+)
+
+// queue decides when each of a controller's keys is reconciled.
+type queue[K comparable] struct {
+	Controller[K]
+	manager *manager
+	client  *registry.Client
+	events  *events.Recorder
+
+	tasks   map[K]*task[K] // a key with nothing ahead of it has no task
+	due     []*task[K]
+	running int
+}
+
+type task[K comparable] struct {
+	key   K
+	busy  bool      // due or running
+	woken bool      // since its last pass began
+	again time.Time // as the last pass, or its back-off, asked
+
+	rest, backoff time.Duration
+	restsUntil    time.Time
+	alarm         alarm
+}
+
+func (c Controller[K]) attach(m *manager) runner {
+	c.Workers = cmp.Or(c.Workers, defaultWorkers)
+	q := &queue[K]{Controller: c, manager: m, client: client(m.registry, cmp.Or(c.Account, c.Name)), tasks: map[K]*task[K]{}}
+	q.events = m.events.Recorder(m.registry.Kinds(), q.client, cmp.Or(c.Component, c.Name))
+	for _, wake := range c.Wakes {
+		m.listen(wake.of, func(view *View, kind *kinds.Kind, old, object store.Object) {
+			wake.notice(Waker[K]{view, q}, kind, old, object)
+		})
+	}
+	return q
+}
+
+func (q *queue[K]) wake(key K, now time.Time) {
+	t := q.tasks[key]
+	if t == nil {
+		t = &task[K]{key: key}
+		t.alarm.ring = func(now time.Time) { q.advance(t, now) }
+		q.tasks[key] = t
+	}
+	t.woken = true
+	q.advance(t, now)
+}
+
+// advance moves a task to where it belongs. A wake cuts a back-off short, since
+// the cause may be gone, but never a rest.
+func (q *queue[K]) advance(t *task[K], now time.Time) {
+	next := Never
+	switch {
+	case t.busy:
+	case now.Before(t.restsUntil):
+		next = t.restsUntil
+	case t.woken || (!t.again.IsZero() && !now.Before(t.again)):
+		t.busy, q.due = true, append(q.due, t)
+	case t.again.IsZero():
+		delete(q.tasks, t.key)
+	default:
+		t.rest, next = 0, t.again
+	}
+	q.manager.alarms.set(&t.alarm, next)
+}
+
+func (q *queue[K]) launch(ctx context.Context) {
+	for ; len(q.due) > 0 && q.running < q.Workers; q.running++ {
+		t := q.due[0]
+		q.due[0], q.due = nil, q.due[1:]
+		t.woken = false
+		q.manager.workers.Go(func() {
+			again, err := q.pass(ctx, t.key)
+			if err != nil && ctx.Err() == nil {
+				q.manager.log.Log(ctx, levelOf(err), "reconcile failed", "controller", q.Name, "key", t.key, "error", err)
+			}
+			select {
+			case q.manager.finished <- func() { q.finish(t, again, err) }:
+			case <-ctx.Done():
+			}
+		})
+	}
+}
+
+// pass reconciles a key. It turns a panic into an error, because one object
+// that a controller cannot handle must not take the API down with it.
+func (q *queue[K]) pass(ctx context.Context, key K) (again time.Time, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	view := q.manager.view(q.manager.registry.Store().Snapshot())
+	return q.Reconcile(ctx, &Pass{View: view, Client: q.client, Events: q.events}, key)
+}
+
+func (q *queue[K]) finish(t *task[K], again time.Time, err error) {
+	now := q.manager.clock.Now()
+	switch {
+	case err == nil:
+		t.backoff = 0
+	case LostRace(err):
+		t.backoff = double(t.backoff, maxRaceBackoff)
+	default:
+		t.backoff = double(t.backoff, maxBackoff)
+	}
+	if err != nil {
+		again = Sooner(again, now.Add(t.backoff))
+	}
+	t.rest = double(t.rest, q.Coalesce)
+	t.busy, t.again, t.restsUntil = false, again, now.Add(t.rest)
+	q.running--
+	q.advance(t, now)
+}
+
+func double(delay, limit time.Duration) time.Duration {
+	return min(max(2*delay, firstDelay), limit)
+}
+
+// LostRace reports whether a write failed only because the cluster has moved on
+// from the snapshot that it was decided on. That is no news to anyone.
+func LostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) ||
+		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+}
+
+func levelOf(err error) slog.Level {
+	if LostRace(err) {
+		return slog.LevelDebug
+	}
+	return slog.LevelWarn
+}

@@ -1,0 +1,82 @@
+// Package controllers runs the built-in controllers. Each has a package of its
+// own here, and package control is the runtime that they share.
+package controllers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/controllers/aggregation"
+	"github.com/proa-project/proa/internal/controllers/control"
+	"github.com/proa-project/proa/internal/controllers/rootca"
+	"github.com/proa-project/proa/internal/controllers/serviceaccount"
+	"github.com/proa-project/proa/internal/registry"
+)
+
+// Config is what the controllers work with.
+type Config struct {
+	Registry *registry.Registry
+	Clock    clock.Clock
+	Log      *slog.Logger // nil for silence
+	// RootCA is the PEM bundle that pods get, to verify the API server.
+	RootCA []byte
+	// ClusterCIDRs are the ranges, at most one of each IP family, that nodes get
+	// their pod ranges from. Without any, nodes get none.
+	ClusterCIDRs []netip.Prefix
+	// Disabled names the controllers to leave out. See Names.
+	Disabled []string
+}
+
+// Run runs the controllers until ctx ends, and then returns nil once all of
+// their work has stopped.
+func Run(ctx context.Context, config Config) error {
+	if err := config.Validate(); err != nil {
+		return err
+	}
+	enabled := slices.DeleteFunc(builtin(config), func(c control.Runnable) bool {
+		return slices.Contains(config.Disabled, c.Names().Name)
+	})
+	return control.Run(ctx, config.Registry, config.Clock, cmp.Or(config.Log, slog.New(slog.DiscardHandler)), enabled...)
+}
+
+// Validate checks the settings that come from users, as Run does.
+func (c Config) Validate() error {
+	names := Names()
+	for _, name := range c.Disabled {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("there is no controller %q; there are %s", name, strings.Join(names, ", "))
+		}
+	}
+	for i, cidr := range c.ClusterCIDRs {
+		sameFamily := func(other netip.Prefix) bool { return other.Addr().Is4() == cidr.Addr().Is4() }
+		if !cidr.IsValid() || slices.ContainsFunc(c.ClusterCIDRs[:i], sameFamily) {
+			return fmt.Errorf("the cluster's pod ranges must be valid, and at most one of each IP family: %v", c.ClusterCIDRs)
+		}
+	}
+	return nil
+}
+
+// Names returns the names of the controllers, sorted.
+func Names() []string {
+	var names []string
+	for _, controller := range builtin(Config{}) {
+		names = append(names, controller.Names().Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func builtin(config Config) []control.Runnable {
+	return []control.Runnable{
+		serviceaccount.New(),
+		rootca.New(config.RootCA),
+		aggregation.New(),
+	}
+}
