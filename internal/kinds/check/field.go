@@ -1,0 +1,66 @@
+// Package check is the vocabulary in which kinds state their validation. A rule
+// is a function of a Field and its value; what it reports is collected for it.
+package check
+
+import (
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Field is a place in an object, and where to report what is wrong there.
+type Field struct {
+	// The last step of the path is kept apart, so that a valid leaf allocates nothing.
+	parent *field.Path
+	name   string
+	errs   *field.ErrorList
+}
+
+// Run returns what rule reports about an object.
+func Run(rule func(root Field)) (errs field.ErrorList) {
+	rule(Field{errs: &errs})
+	return errs
+}
+
+// With turns a rule into the Validate function of a kind.
+func With[T any](rule func(root Field, object, old T)) func(object, old T) field.ErrorList {
+	return func(object, old T) field.ErrorList {
+		return Run(func(root Field) { rule(root, object, old) })
+	}
+}
+
+// Child returns a field of this one.
+func (f Field) Child(name string) Field { return Field{f.Path(), name, f.errs} }
+
+// Index returns an element of this list.
+func (f Field) Index(i int) Field { return Field{parent: f.Path().Index(i), errs: f.errs} }
+
+// Key returns an entry of this map.
+func (f Field) Key(key string) Field { return Field{parent: f.Path().Key(key), errs: f.errs} }
+
+// Root returns the object that the field is in.
+func (f Field) Root() Field { return Field{errs: f.errs} }
+
+// Path returns the field's path, for the libraries' checks.
+func (f Field) Path() *field.Path {
+	switch {
+	case f.name == "":
+		return f.parent
+	case f.parent == nil:
+		return field.NewPath(f.name)
+	}
+	return f.parent.Child(f.name)
+}
+
+// Add reports what a library found.
+func (f Field) Add(errs field.ErrorList) { *f.errs = append(*f.errs, errs...) }
+
+func (f Field) report(err *field.Error) { *f.errs = append(*f.errs, err) }
+
+func (f Field) Required(detail string) { f.report(field.Required(f.Path(), detail)) }
+
+func (f Field) Forbidden(detail string) { f.report(field.Forbidden(f.Path(), detail)) }
+
+func (f Field) Invalid(value any, detail string) { f.report(field.Invalid(f.Path(), value, detail)) }
+
+func (f Field) Duplicate(value any) { f.report(field.Duplicate(f.Path(), value)) }
+
+func (f Field) NotFound(value any) { f.report(field.NotFound(f.Path(), value)) }

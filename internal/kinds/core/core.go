@@ -1,0 +1,13 @@
+// Package core describes the kinds of the API group that has no name.
+package core
+
+import (
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/core/pod"
+	"github.com/proa-project/proa/internal/kinds/core/service"
+)
+
+// Kinds returns the group's kinds.
+func Kinds() []*kinds.Kind {
+	return []*kinds.Kind{configMap(), event(), namespace(), node(), pod.Kind(), secret(), serviceAccount(), service.Kind()}
+}
