@@ -1,0 +1,139 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/proa-project/proa/internal/agent/host"
+	"github.com/proa-project/proa/internal/agent/lifecycle"
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// requestTimeout bounds an action that waits for the API, so that it is tried again.
+const requestTimeout = 30 * time.Second
+
+// perform carries out one action of the lifecycle.
+func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result lifecycle.Result) {
+	a, rt, pod := w.agent, w.agent.config.Runtime, action.Pod
+	c := host.Container{Pod: pod, Spec: action.Container, Attempt: action.Attempt, PodIPs: action.PodIPs}
+
+	switch action.Kind {
+	case lifecycle.SyncVolumes:
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		result.Refresh, result.Err = a.host.SyncVolumes(ctx, pod, func() { w.post(func(in *inbox) { in.volumesChanged = true }) })
+	case lifecycle.StartSandbox:
+		var config runtime.SandboxConfig
+		if config, result.Err = podspec.Sandbox(pod, a.config.ClusterDomain); result.Err == nil {
+			result.Err = rt.StartSandbox(ctx, config)
+		}
+	case lifecycle.FindImage:
+		result.Image, result.Err = rt.Image(ctx, c.Spec.Image)
+	case lifecycle.PullImage:
+		result.Image, result.Err = rt.PullImage(ctx, c.Spec.Image, w.credentials(ctx, pod))
+	case lifecycle.StartContainer:
+		result.Err = a.startContainer(ctx, c)
+	case lifecycle.PostStart:
+		result.Err = a.host.Hook(ctx, c, c.Spec.Lifecycle.PostStart)
+	case lifecycle.PreStop:
+		result.Err = a.host.Hook(ctx, c, c.Spec.Lifecycle.PreStop)
+	case lifecycle.StartupProbe, lifecycle.LivenessProbe, lifecycle.ReadinessProbe:
+		ctx, cancel := context.WithTimeoutCause(ctx, action.Timeout, fmt.Errorf("timed out after %s", action.Timeout))
+		defer cancel()
+		result.Err = a.host.Probe(ctx, c, &lifecycle.ProbeOf(c.Spec, action.Kind).ProbeHandler)
+	case lifecycle.StopContainer:
+		result.Err = rt.StopContainer(ctx, c.Attempt.ID, action.Timeout)
+	case lifecycle.ReadMessage:
+		result.Message, result.Err = a.host.TerminationMessage(ctx, c)
+	case lifecycle.RemoveContainer:
+		result.Err = rt.RemoveContainer(ctx, c.Attempt.ID)
+	case lifecycle.StopSandbox:
+		result.Err = rt.StopSandbox(ctx, pod.UID)
+	case lifecycle.ReleaseVolumes:
+		result.Err = a.host.Release(pod.UID)
+	case lifecycle.WriteStatus:
+		result.Pod, result.Err = a.writeStatus(ctx, pod)
+	case lifecycle.RemovePod:
+		result.Err = rt.RemovePod(ctx, pod.UID)
+	case lifecycle.DeletePod:
+		result.Err = a.deletePod(ctx, pod)
+	}
+
+	if result.Err != nil && ctx.Err() == nil {
+		a.config.Log.Log(ctx, failureLevel(action.Kind, result.Err), "action failed",
+			"action", action.Kind, "pod", pod.Namespace+"/"+pod.Name, "container", action.Name, "error", result.Err)
+	}
+	return result
+}
+
+// failureLevel raises only the failures that show in neither status nor events.
+func failureLevel(kind lifecycle.Kind, err error) slog.Level {
+	switch kind {
+	case lifecycle.ReadMessage, lifecycle.RemoveContainer, lifecycle.ReleaseVolumes, lifecycle.RemovePod, lifecycle.DeletePod:
+		return slog.LevelWarn
+	case lifecycle.WriteStatus:
+		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			return slog.LevelWarn
+		}
+	}
+	return slog.LevelDebug
+}
+
+// credentials returns the pull secrets that can be read. The others cost a
+// warning and not the pull, as the image may well be public.
+func (w *worker) credentials(ctx context.Context, pod *corev1.Pod) []runtime.Credential {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	credentials, err := w.agent.host.Credentials(ctx, pod)
+	if err != nil {
+		w.agent.record(w.ctx, pod, lifecycle.Event{
+			Type: corev1.EventTypeWarning, Reason: "FailedToRetrieveImagePullSecret",
+			Message: fmt.Sprintf("Unable to retrieve some image pull secrets (%v); attempting to pull the image may not succeed.", err),
+		})
+	}
+	return credentials
+}
+
+func (a *Agent) startContainer(ctx context.Context, c host.Container) error {
+	configureCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	config, err := a.host.Configure(configureCtx, c)
+	if err != nil {
+		return lifecycle.ConfigError{Err: err}
+	}
+	config.Name, config.Attempt, config.Hash, config.Image = c.Attempt.Name, c.Attempt.Attempt, c.Attempt.Hash, c.Attempt.Image
+	return a.config.Runtime.StartContainer(ctx, c.Pod.UID, config)
+}
+
+// writeStatus is guarded by the pod's resource version and UID, so it cannot
+// undo a condition that someone else has just set.
+func (a *Agent) writeStatus(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// Encoding writes to the object, whose parts other actions are reading.
+	stored, err := a.config.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod.DeepCopy(), metav1.UpdateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	stored.ManagedFields = nil
+	return stored, nil
+}
+
+func (a *Agent) deletePod(ctx context.Context, pod *corev1.Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := a.config.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &pod.UID},
+	})
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil // gone, or replaced by another of the same name
+	}
+	return err
+}

@@ -1,0 +1,173 @@
+// Package agent is the node agent: it registers a node, runs the pods bound to
+// it and serves their logs and commands. It speaks only the Kubernetes API,
+// with a kubelet's identity and rights.
+//
+// Package lifecycle makes the decisions. This package feeds it and carries them
+// out on a runtime.Runtime and a host, which is either the machine or a simulation.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/netip"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/agent/events"
+	"github.com/proa-project/proa/internal/agent/host"
+	"github.com/proa-project/proa/internal/agent/lifecycle"
+	"github.com/proa-project/proa/internal/agent/mirror"
+	"github.com/proa-project/proa/internal/agent/node"
+	"github.com/proa-project/proa/internal/agent/server"
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/version"
+)
+
+const defaultMaxPods = 110
+
+// Config configures an Agent.
+type Config struct {
+	NodeName string
+	// Client acts as system:node:NAME. NewClient makes a suitable one.
+	Client  Client
+	Runtime runtime.Runtime
+	// Dir holds the pods' volumes and files. The agent mounts under it, and the
+	// mounts outlive the agent as its containers do.
+	Dir string
+
+	// Addresses are the node's, at most one per family, the primary first.
+	Addresses []netip.Addr
+	// Port is where Handler is served, for the node's status.
+	Port int32
+
+	ClusterDNS    []netip.Addr
+	ClusterDomain string // cluster.local if empty
+	// ResolvConf is the resolver configuration that pods inherit from the node.
+	// The default is the machine's.
+	ResolvConf string
+
+	// Capacity overrides what is measured of the machine, resource by resource.
+	Capacity corev1.ResourceList
+	Labels   map[string]string
+	// Version is reported as the kubelet's version. The default is Proa's.
+	Version string
+
+	Clock clock.WithTickerAndDelayedExecution // the real one if nil
+	Log   *slog.Logger                        // the default one if nil
+}
+
+// Agent runs one node.
+type Agent struct {
+	config   Config
+	host     podHost
+	node     lifecycle.Node
+	reporter *node.Reporter
+	events   *events.Recorder
+
+	busy sync.WaitGroup // counts the goroutines that work on pods
+
+	mu      sync.Mutex // guards the fields below and each worker's inbox
+	workers map[types.UID]*worker
+	stopped bool
+}
+
+// New returns an agent for the machine it runs on.
+func New(config Config) (*Agent, error) {
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	if config.Runtime == nil || config.Dir == "" {
+		return nil, errors.New("a node needs a runtime and a folder")
+	}
+	machine, err := host.New(host.Config{
+		Client: config.Client.CoreV1(), Runtime: config.Runtime, Dir: config.Dir,
+		Addresses: config.Addresses, Capacity: config.Capacity,
+		ClusterDNS: config.ClusterDNS, ClusterDomain: config.ClusterDomain, ResolvConf: config.ResolvConf,
+		Clock: config.Clock, Log: config.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return newAgent(config, machine), nil
+}
+
+// complete checks what every node needs and fills in defaults.
+func (c *Config) complete() error {
+	if c.NodeName == "" || c.Client == nil {
+		return errors.New("a node needs a name and a client")
+	}
+	c.ClusterDomain, c.Version = cmp.Or(c.ClusterDomain, "cluster.local"), cmp.Or(c.Version, version.Git)
+	if c.Clock == nil {
+		c.Clock = clock.RealClock{}
+	}
+	if c.Log == nil {
+		c.Log = slog.Default()
+	}
+	c.Log = c.Log.With("node", c.NodeName)
+
+	capacity := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(defaultMaxPods, resource.DecimalSI)}
+	maps.Copy(capacity, c.Capacity)
+	c.Capacity = capacity
+	return nil
+}
+
+func newAgent(config Config, h podHost) *Agent {
+	rt := config.Runtime.Info()
+	capacity, info := h.Describe()
+	info.KubeletVersion, info.ContainerRuntimeVersion = config.Version, rt.Name+"://"+rt.Version
+
+	a := &Agent{
+		config: config, host: h, node: lifecycle.Node{Runtime: rt.Name}, workers: map[types.UID]*worker{},
+		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Clock, config.Log),
+		reporter: &node.Reporter{
+			Description: node.Description{
+				Name: config.NodeName, Labels: config.Labels, Addresses: config.Addresses, Port: config.Port,
+				Capacity: capacity, Info: info,
+			},
+			Nodes:  config.Client.CoreV1().Nodes(),
+			Leases: config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease),
+			Clock:  config.Clock, Log: config.Log,
+		},
+	}
+	for _, address := range config.Addresses {
+		a.node.IPs = append(a.node.IPs, address.String())
+	}
+	return a
+}
+
+// Run runs the node until ctx ends, and then returns nil. It leaves containers
+// running, for the next agent to adopt, and no goroutine. Call it once.
+func (a *Agent) Run(ctx context.Context) error {
+	leftovers, err := a.leftovers(ctx)
+	if err != nil {
+		return fmt.Errorf("find the pods of an earlier run: %w", err)
+	}
+	a.config.Runtime.Notify(a.runtimeChanged)
+
+	var background sync.WaitGroup
+	background.Go(func() { a.reporter.Run(ctx) })
+	background.Go(func() { a.host.Run(ctx) })
+	selector := fields.OneTermEqualSelector("spec.nodeName", a.config.NodeName).String()
+	mirror.Run[corev1.Pod](ctx, a.config.Log, a.config.Client.CoreV1().Pods(corev1.NamespaceAll), selector, &podSink{ctx, a, leftovers})
+
+	a.stopWorkers()
+	a.events.Wait()
+	background.Wait()
+	return nil
+}
+
+// Handler returns the node's HTTP routes: logs, exec, /pods and /healthz. They
+// give full access to every container, so serve them behind authentication.
+func (a *Agent) Handler() http.Handler {
+	return server.New(a.config.Runtime, a.pods, a.config.Clock)
+}

@@ -1,0 +1,44 @@
+package agent
+
+import (
+	"k8s.io/apimachinery/pkg/runtime"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+)
+
+// Client is the part of kubernetes.Interface that an agent uses.
+type Client interface {
+	CoreV1() typedcorev1.CoreV1Interface
+	CoordinationV1() typedcoordinationv1.CoordinationV1Interface
+}
+
+// NewClient returns a client that speaks protobuf and has no rate limit. It is
+// a small fraction of the size of a whole clientset.
+func NewClient(config *rest.Config) (Client, error) {
+	config = rest.CopyConfig(config)
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.QPS, config.RateLimiter = -1, nil
+	config.UserAgent = "kubelet" // the server derives the field manager's name from it
+
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	var c client
+	if c.core, err = typedcorev1.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.coordination, err = typedcoordinationv1.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+type client struct {
+	core         typedcorev1.CoreV1Interface
+	coordination typedcoordinationv1.CoordinationV1Interface
+}
+
+func (c client) CoreV1() typedcorev1.CoreV1Interface                         { return c.core }
+func (c client) CoordinationV1() typedcoordinationv1.CoordinationV1Interface { return c.coordination }

@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/agent/host"
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// podHost is all that pods need from a node besides containers: its disk, its
+// network, and the objects that their files and variables come from. The
+// methods are documented on *host.Host.
+type podHost interface {
+	Describe() (corev1.ResourceList, corev1.NodeSystemInfo)
+	Run(ctx context.Context)
+	Pods() ([]types.UID, error)
+
+	Review(pod *corev1.Pod) podspec.Findings
+	SyncVolumes(ctx context.Context, pod *corev1.Pod, changed func()) (refresh time.Time, err error)
+	Credentials(ctx context.Context, pod *corev1.Pod) ([]runtime.Credential, error)
+	Configure(ctx context.Context, c host.Container) (runtime.ContainerConfig, error)
+	Probe(ctx context.Context, c host.Container, probe *corev1.ProbeHandler) error
+	Hook(ctx context.Context, c host.Container, hook *corev1.LifecycleHandler) error
+	TerminationMessage(ctx context.Context, c host.Container) (string, error)
+	Release(uid types.UID) error
+}

@@ -1,0 +1,172 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+const (
+	hostsPath      = "/etc/hosts"
+	resolvConfPath = "/etc/resolv.conf"
+	// upstreamResolvConf names the servers behind systemd-resolved's stub.
+	upstreamResolvConf = "/run/systemd/resolve/resolv.conf"
+)
+
+// Configure works out how to run a container, and writes the files that it
+// mounts. The pod's volumes must be set up. The attempt's identity is left blank.
+func (h *Host) Configure(ctx context.Context, c Container) (runtime.ContainerConfig, error) {
+	security, err := podspec.Security(c.Pod, c.Spec, c.Attempt.Image)
+	if err != nil {
+		return runtime.ContainerConfig{}, err
+	}
+	links, err := h.services.env(ctx, c.Pod)
+	if err != nil {
+		return runtime.ContainerConfig{}, err
+	}
+	env, err := podspec.NewEnv(ctx, c.Spec, links, h.downward(c.Pod, c.PodIPs), liveObjects{h.config.Client, c.Pod.Namespace})
+	if err != nil {
+		return runtime.ContainerConfig{}, err
+	}
+	mounts, err := h.volumeMounts(c, env)
+	if err != nil {
+		return runtime.ContainerConfig{}, err
+	}
+	if mounts, err = h.addFiles(mounts, c, security.ReadOnlyRoot); err != nil {
+		return runtime.ContainerConfig{}, err
+	}
+	// A mount must follow any that it lies within.
+	slices.SortStableFunc(mounts, func(a, b runtime.Mount) int { return strings.Compare(a.Target, b.Target) })
+
+	return runtime.ContainerConfig{
+		Command: env.ExpandAll(c.Spec.Command), Args: env.ExpandAll(c.Spec.Args), WorkingDir: c.Spec.WorkingDir,
+		Env: env.List(), Mounts: mounts, Resources: podspec.Resources(c.Spec.Resources), Security: security,
+	}, nil
+}
+
+func (h *Host) volumeMounts(c Container, env podspec.Env) ([]runtime.Mount, error) {
+	var mounts []runtime.Mount
+	for i, mount := range c.Spec.VolumeMounts {
+		v := slices.IndexFunc(c.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
+		if v < 0 {
+			return nil, fmt.Errorf("the pod has no volume %q", mount.Name)
+		}
+		source, readOnly, err := h.volumes.Source(c.Pod.UID, &c.Pod.Spec.Volumes[v])
+		if err != nil {
+			return nil, err
+		}
+		subPath, err := env.SubPath(mount)
+		if err == nil && subPath != "" {
+			source, err = h.volumes.SubPath(c.Pod.UID, fmt.Sprintf("%s.%d", c.Spec.Name, i), source, subPath)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("failed to prepare subPath for volumeMount %q: %w", mount.Name, err)
+		}
+		mounts = append(mounts, runtime.Mount{Source: source, Target: path.Join("/", mount.MountPath), ReadOnly: readOnly || mount.ReadOnly})
+	}
+	return mounts, nil
+}
+
+// addFiles adds the files that every container gets, unless a volume takes their place.
+func (h *Host) addFiles(mounts []runtime.Mount, c Container, readOnlyRoot bool) ([]runtime.Mount, error) {
+	resolver, err := h.nodeResolver(c.Pod)
+	if err != nil {
+		return nil, err
+	}
+	resolver = podspec.PodResolver(c.Pod, resolver, h.config.ClusterDNS, h.config.ClusterDomain)
+	var nodeHosts []byte
+	if c.Pod.Spec.HostNetwork {
+		if nodeHosts, err = readIfExists(hostsPath); err != nil {
+			return nil, err
+		}
+	}
+
+	for _, f := range []struct {
+		name, target string
+		data         []byte
+		mode         fs.FileMode
+		readOnly     bool
+	}{
+		{"hosts", hostsPath, podspec.Hosts(c.Pod, c.PodIPs, h.config.ClusterDomain, nodeHosts), 0o644, readOnlyRoot},
+		{"resolv.conf", resolvConfPath, resolver.Bytes(), 0o644, readOnlyRoot},
+		{messageFile(c), c.Spec.TerminationMessagePath, nil, 0o666, false},
+	} {
+		target := path.Join("/", f.target)
+		if f.target == "" || slices.ContainsFunc(mounts, func(m runtime.Mount) bool { return m.Target == target }) {
+			continue
+		}
+		source, err := h.volumes.WriteFile(c.Pod.UID, f.name, f.data, f.mode)
+		if err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, runtime.Mount{Source: source, Target: target, ReadOnly: f.readOnly})
+	}
+	return mounts, nil
+}
+
+// nodeResolver reads the resolver that a pod inherits. systemd's stub listens
+// on the node's loopback, which only pods on the host's network can reach.
+func (h *Host) nodeResolver(pod *corev1.Pod) (podspec.Resolver, error) {
+	text, err := readIfExists(cmp.Or(h.config.ResolvConf, resolvConfPath))
+	resolver := podspec.ParseResolver(text)
+	if h.config.ResolvConf == "" && !pod.Spec.HostNetwork && slices.Equal(resolver.Nameservers, []string{"127.0.0.53"}) {
+		if text, err := os.ReadFile(upstreamResolvConf); err == nil {
+			resolver = podspec.ParseResolver(text)
+		}
+	}
+	return resolver, err
+}
+
+func readIfExists(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// Credentials returns the entries of a pod's pull secrets, and an error for
+// those that cannot be read.
+func (h *Host) Credentials(ctx context.Context, pod *corev1.Pod) ([]runtime.Credential, error) {
+	var all []runtime.Credential
+	var errs []error
+	for _, ref := range pod.Spec.ImagePullSecrets {
+		if ref.Name == "" {
+			continue // charts leave these behind, and the API accepts them
+		}
+		var credentials []runtime.Credential
+		secret, err := h.config.Client.Secrets(pod.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		if err == nil {
+			credentials, err = podspec.Credentials(secret)
+		}
+		all, errs = append(all, credentials...), append(errs, err)
+	}
+	return all, errors.Join(errs...)
+}
+
+// liveObjects reads from the API, so that a container starts with the latest values.
+type liveObjects struct {
+	client    typedcorev1.CoreV1Interface
+	namespace string
+}
+
+func (o liveObjects) ConfigMap(ctx context.Context, name string) (*corev1.ConfigMap, error) {
+	return o.client.ConfigMaps(o.namespace).Get(ctx, name, metav1.GetOptions{})
+}
+
+func (o liveObjects) Secret(ctx context.Context, name string) (*corev1.Secret, error) {
+	return o.client.Secrets(o.namespace).Get(ctx, name, metav1.GetOptions{})
+}

@@ -1,0 +1,115 @@
+// Package host gives pods what they need of a real machine besides containers:
+// volumes, variables, name resolution, probes and hooks.
+package host
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/agent/mirror"
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/agent/volume"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// Config configures a Host. The fields are documented on agent.Config.
+type Config struct {
+	Client  typedcorev1.CoreV1Interface
+	Runtime runtime.Runtime
+	Dir     string
+
+	Addresses []netip.Addr
+	Capacity  corev1.ResourceList
+
+	ClusterDNS    []netip.Addr
+	ClusterDomain string
+	ResolvConf    string
+
+	Clock clock.Clock
+	Log   *slog.Logger
+}
+
+// Host is the machine that the process runs on.
+type Host struct {
+	config   Config
+	capacity corev1.ResourceList
+	info     corev1.NodeSystemInfo
+	ips      []string
+
+	volumes  *volume.Store
+	services *services
+	watches  *watches
+
+	mu     sync.Mutex // guards tokens, but not the inner maps: each belongs to its pod's sync
+	tokens map[types.UID]map[tokenKey]token
+}
+
+// Container is one attempt of a container, in its pod.
+type Container struct {
+	Pod     *corev1.Pod
+	Spec    *corev1.Container
+	Attempt runtime.Container
+	PodIPs  []string
+}
+
+// New prepares the folder and measures the machine.
+func New(config Config) (*Host, error) {
+	volumes, err := volume.NewStore(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	capacity, info, err := measure(config.Dir)
+	if err != nil {
+		return nil, fmt.Errorf("measure the machine: %w", err)
+	}
+	maps.Copy(capacity, config.Capacity)
+
+	h := &Host{
+		config: config, capacity: capacity, info: info,
+		volumes: volumes, services: newServices(), watches: newWatches(config.Client, config.Log),
+		tokens: map[types.UID]map[tokenKey]token{},
+	}
+	for _, address := range config.Addresses {
+		h.ips = append(h.ips, address.String())
+	}
+	return h, nil
+}
+
+// Describe returns the machine's capacity and what identifies it.
+func (h *Host) Describe() (corev1.ResourceList, corev1.NodeSystemInfo) {
+	return h.capacity.DeepCopy(), h.info
+}
+
+// Run follows Services until ctx ends, and then ends every watch.
+func (h *Host) Run(ctx context.Context) {
+	mirror.Run[corev1.Service](ctx, h.config.Log, h.config.Client.Services(corev1.NamespaceAll), "", h.services)
+	h.watches.close()
+}
+
+// Pods returns the pods that have files on the machine.
+func (h *Host) Pods() ([]types.UID, error) { return h.volumes.Pods() }
+
+// Review lists what a pod asks for and does not get here.
+func (h *Host) Review(pod *corev1.Pod) podspec.Findings { return podspec.Review(pod) }
+
+// Release frees all that the host holds for a pod whose containers have ended.
+func (h *Host) Release(uid types.UID) error {
+	h.watches.leave(uid)
+	h.mu.Lock()
+	delete(h.tokens, uid)
+	h.mu.Unlock()
+	return h.volumes.Remove(uid)
+}
+
+func (h *Host) downward(pod *corev1.Pod, podIPs []string) podspec.Downward {
+	return podspec.Downward{Pod: pod, PodIPs: podIPs, HostIPs: h.ips, Allocatable: h.capacity}
+}

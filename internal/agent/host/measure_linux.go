@@ -1,0 +1,52 @@
+package host
+
+import (
+	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// measure reads the machine's size, with the disk that holds dir, and its identity.
+func measure(dir string) (corev1.ResourceList, corev1.NodeSystemInfo, error) {
+	var memory unix.Sysinfo_t
+	if err := unix.Sysinfo(&memory); err != nil {
+		return nil, corev1.NodeSystemInfo{}, os.NewSyscallError("sysinfo", err)
+	}
+	var disk unix.Statfs_t
+	if err := unix.Statfs(dir, &disk); err != nil {
+		return nil, corev1.NodeSystemInfo{}, os.NewSyscallError("statfs", err)
+	}
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
+		corev1.ResourceMemory:           *resource.NewQuantity(int64(memory.Totalram)*int64(memory.Unit), resource.BinarySI),
+		corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
+	}
+	return capacity, corev1.NodeSystemInfo{
+		MachineID:       readOptional("/etc/machine-id"),
+		SystemUUID:      readOptional("/sys/class/dmi/id/product_uuid"),
+		BootID:          readOptional("/proc/sys/kernel/random/boot_id"),
+		KernelVersion:   readOptional("/proc/sys/kernel/osrelease"),
+		OSImage:         osImage(),
+		OperatingSystem: runtime.GOOS,
+		Architecture:    runtime.GOARCH,
+	}, nil
+}
+
+func osImage() string {
+	for line := range strings.Lines(readOptional("/etc/os-release")) {
+		if name, ok := strings.CutPrefix(line, "PRETTY_NAME="); ok {
+			return strings.Trim(name, "\"'\r\n")
+		}
+	}
+	return "Unknown"
+}
+
+// readOptional returns a file's text, or nothing on a machine that lacks the file.
+func readOptional(path string) string {
+	data, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(data))
+}

@@ -1,0 +1,127 @@
+package lifecycle
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// reasonUnsupported marks a pod that asks for what the node cannot provide.
+const reasonUnsupported = "Unsupported"
+
+// ending tracks a pod that will start no more containers.
+type ending struct {
+	deadline        time.Time     // when what still runs is killed
+	reason, message string        // set if the pod fails whatever its containers return
+	gone            bool          // the API no longer has the pod
+	stopped         bool          // nothing runs and the sandbox is down
+	done            map[Kind]bool // the actions that have succeeded since
+}
+
+// Refuse keeps a pod that has not started from ever starting.
+func (m *Machine) Refuse(message string) {
+	if m.refusal != "" || terminal(m.pod.Status.Phase) || slices.ContainsFunc(m.containers, (*container).running) {
+		return
+	}
+	m.refusal = message
+	m.warn(nil, reasonUnsupported, "%s", message)
+}
+
+// Gone tells the machine that the API no longer has the pod.
+func (m *Machine) Gone(now time.Time) {
+	m.now = now
+	m.end("", "")
+	m.ending.gone = true
+}
+
+// Finished reports whether the pod has left both the API and the node.
+func (m *Machine) Finished() bool {
+	return m.ending != nil && m.ending.gone && m.ending.done[RemovePod] && len(m.flights) == 0
+}
+
+// checkEnd decides whether the pod ends.
+func (m *Machine) checkEnd() {
+	deadline := m.pod.Spec.ActiveDeadlineSeconds
+	switch {
+	case m.pod.DeletionTimestamp != nil:
+		m.end("", "") // at every step, as a second delete can shorten the grace period
+	case m.ending != nil:
+	case terminal(m.pod.Status.Phase) || m.ranItsCourse():
+		m.end("", "")
+	case m.refusal != "" && !replacedOnFailure(m.pod):
+		m.end(reasonUnsupported, m.refusal)
+	case deadline != nil && m.reached(m.startTime.Add(seconds(*deadline))):
+		m.end("DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
+		m.warn(nil, m.ending.reason, "%s", m.ending.message)
+	}
+}
+
+// replacedOnFailure reports whether failing the pod would only bring another
+// just like it, without end. Such a pod is kept pending instead.
+func replacedOnFailure(pod *corev1.Pod) bool {
+	return pod.Spec.RestartPolicy == corev1.RestartPolicyAlways && metav1.GetControllerOfNoCopy(pod) != nil
+}
+
+// ranItsCourse reports whether an init container has failed for good, or every
+// main container has exited for good.
+func (m *Machine) ranItsCourse() bool {
+	for _, c := range m.containers {
+		over := c.exited() && !c.restarts(m.pod)
+		switch {
+		case c.role == roleInit && over && !c.succeeded():
+			return true
+		case c.role == roleMain && !over:
+			return false
+		}
+	}
+	return true
+}
+
+func (m *Machine) end(reason, message string) {
+	deadline := m.now.Add(m.grace(m.pod.DeletionGracePeriodSeconds))
+	if m.ending != nil {
+		if deadline.Before(m.ending.deadline) {
+			m.ending.deadline = deadline
+		}
+		return
+	}
+	m.ending = &ending{deadline: deadline, reason: reason, message: message, done: map[Kind]bool{}}
+	m.cancel(Task{Kind: SyncVolumes})
+	for _, c := range m.containers {
+		m.forgetImage(c)
+	}
+}
+
+// windDown takes the steps that follow the last container's exit. The record
+// of the exits is removed only once the API holds the final status.
+func (m *Machine) windDown() {
+	e := m.ending
+	if !e.stopped {
+		if m.anyFlying(func(k Kind) bool { return k.ChangesRuntime() || k == SyncVolumes || k == ReadMessage }) ||
+			slices.ContainsFunc(m.containers, (*container).running) {
+			return
+		}
+		if m.observed.UID != "" && !e.done[StopSandbox] {
+			m.startForPod(StopSandbox)
+			return
+		}
+		e.stopped = true
+	}
+
+	reported := m.pod.DeletionTimestamp != nil && terminal(m.pod.Status.Phase)
+	switch {
+	case !e.done[ReleaseVolumes]:
+		m.startForPod(ReleaseVolumes)
+	case !e.gone && !reported:
+	case !e.done[RemovePod]:
+		m.startForPod(RemovePod)
+	case !e.gone && !e.done[DeletePod]:
+		m.startForPod(DeletePod)
+	}
+}
+
+func terminal(phase corev1.PodPhase) bool {
+	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
+}

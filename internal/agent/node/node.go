@@ -1,0 +1,125 @@
+// Package node keeps a node's own objects in the API: the Node and its Lease.
+package node
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
+)
+
+const (
+	leaseDuration  = 40 * time.Second
+	renewInterval  = leaseDuration / 4
+	reportInterval = 5 * time.Minute
+	firstRetry     = 50 * time.Millisecond
+)
+
+// Description is what a node says of itself.
+type Description struct {
+	Name      string
+	Labels    map[string]string
+	Addresses []netip.Addr
+	Port      int32
+	Capacity  corev1.ResourceList
+	Info      corev1.NodeSystemInfo
+}
+
+// Reporter registers a node and keeps it alive.
+type Reporter struct {
+	Description
+	Nodes  typedcorev1.NodeInterface
+	Leases typedcoordinationv1.LeaseInterface // in the namespace of node leases
+	Clock  clock.Clock
+	Log    *slog.Logger
+
+	uid               types.UID
+	lease             *coordinationv1.Lease // as last written; nil if unknown
+	reported, renewed time.Time
+}
+
+// Run sends heartbeats until ctx ends.
+func (r *Reporter) Run(ctx context.Context) {
+	retry := firstRetry
+	for {
+		// Jitter spreads out the nodes that start together.
+		delay := renewInterval - rand.N(renewInterval/20)
+		if err := r.beat(ctx); err == nil {
+			retry = firstRetry
+		} else if ctx.Err() == nil {
+			if retry > time.Second {
+				r.Log.Warn("heartbeat failed", "error", err)
+			}
+			delay, retry = retry, min(2*retry, renewInterval/2)
+		}
+
+		timer := r.Clock.NewTimer(delay)
+		select {
+		case <-timer.C():
+		case <-ctx.Done():
+			timer.Stop()
+			return
+		}
+	}
+}
+
+func (r *Reporter) beat(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, renewInterval)
+	defer cancel()
+
+	// After a silence the server may have marked the node unreachable, which
+	// only a new status undoes. The wall clock also sees a suspended machine.
+	now := r.Clock.Now().Round(0)
+	if now.Sub(r.reported) >= reportInterval || now.Sub(r.renewed) >= leaseDuration/2 {
+		if err := r.report(ctx, now); err != nil {
+			return err
+		}
+		r.reported = now
+	}
+	if err := r.renew(ctx, now); err != nil {
+		return err
+	}
+	r.renewed = now
+	return nil
+}
+
+// renew writes the lease: one request, unless its state is unknown.
+func (r *Reporter) renew(ctx context.Context, now time.Time) (err error) {
+	lease := r.lease
+	r.lease = nil
+	if lease == nil {
+		lease, err = r.Leases.Get(ctx, r.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.Name}}
+		} else if err != nil {
+			return err
+		}
+	}
+	lease.ManagedFields = nil // the server keeps its own
+	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: r.Name, UID: r.uid}}
+	lease.Spec.HolderIdentity = &r.Name
+	lease.Spec.LeaseDurationSeconds = new(int32(leaseDuration / time.Second))
+	lease.Spec.RenewTime = new(metav1.NewMicroTime(now))
+
+	if lease.ResourceVersion == "" {
+		lease, err = r.Leases.Create(ctx, lease, metav1.CreateOptions{})
+	} else {
+		lease, err = r.Leases.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		r.reported = time.Time{} // the node may have been deleted, and its lease with it
+		return err
+	}
+	r.lease = lease
+	return nil
+}

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"net/http"
+)
+
+// cancelOnHangUp makes a request's context end when its client leaves. net/http
+// stops doing that once the connection is hijacked, and a command would then
+// outlive the kubectl that started it.
+func cancelOnHangUp(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(r.Context())
+	return hijacker{w, cancel}, r.WithContext(ctx), cancel
+}
+
+type hijacker struct {
+	http.ResponseWriter
+	cancel context.CancelFunc
+}
+
+func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffers, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	watched := &watchedConn{conn, buffers.Reader, h.cancel}
+	return watched, bufio.NewReadWriter(bufio.NewReader(watched), buffers.Writer), nil
+}
+
+// watchedConn calls cancel once reading fails.
+type watchedConn struct {
+	net.Conn
+	reader io.Reader // what net/http had read ahead, and then the connection
+	cancel context.CancelFunc
+}
+
+func (c *watchedConn) Read(p []byte) (int, error) {
+	n, err := c.reader.Read(p)
+	if err != nil {
+		c.cancel()
+	}
+	return n, err
+}
+
+func (c *watchedConn) Close() error {
+	c.cancel()
+	return c.Conn.Close()
+}

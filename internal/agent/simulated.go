@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	goruntime "runtime"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/agent/host"
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/simulated"
+)
+
+// NewSimulated returns an agent whose pods go through the whole lifecycle
+// without running. It touches no disk and dials only the API, and needs no more
+// of config than NodeName and Client. Runtime defaults to a simulated one that
+// takes pod addresses from the node's podCIDR.
+func NewSimulated(config Config) (*Agent, error) {
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	if config.Runtime == nil {
+		config.Runtime = simulated.New(simulated.Config{PodCIDRs: config.podCIDRs, Clock: config.Clock, Version: config.Version})
+	}
+	return newAgent(config, simulatedHost{config.Capacity}), nil
+}
+
+func (c *Config) podCIDRs(ctx context.Context) ([]netip.Prefix, error) {
+	node, err := c.Client.CoreV1().Nodes().Get(ctx, c.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	prefixes := make([]netip.Prefix, len(node.Spec.PodCIDRs))
+	for i, cidr := range node.Spec.PodCIDRs {
+		if prefixes[i], err = netip.ParsePrefix(cidr); err != nil {
+			return nil, err
+		}
+	}
+	return prefixes, nil
+}
+
+// simulatedHost is a podHost on which every volume mounts and every probe and hook passes.
+type simulatedHost struct{ capacity corev1.ResourceList }
+
+func (h simulatedHost) Describe() (corev1.ResourceList, corev1.NodeSystemInfo) {
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU:              resource.MustParse("32"),
+		corev1.ResourceMemory:           resource.MustParse("256Gi"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
+	}
+	maps.Copy(capacity, h.capacity)
+	return capacity, corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: goruntime.GOARCH, OSImage: "Simulated"}
+}
+
+// Configure makes init containers succeed at once, since a pod waits for them.
+func (simulatedHost) Configure(_ context.Context, c host.Container) (runtime.ContainerConfig, error) {
+	isInit := slices.ContainsFunc(c.Pod.Spec.InitContainers, func(spec corev1.Container) bool { return spec.Name == c.Spec.Name })
+	if isInit && (c.Spec.RestartPolicy == nil || *c.Spec.RestartPolicy != corev1.ContainerRestartPolicyAlways) {
+		return runtime.ContainerConfig{Command: []string{"true"}}, nil
+	}
+	return runtime.ContainerConfig{Command: c.Spec.Command, Args: c.Spec.Args}, nil
+}
+
+func (simulatedHost) Run(context.Context)                 {}
+func (simulatedHost) Pods() ([]types.UID, error)          { return nil, nil }
+func (simulatedHost) Review(*corev1.Pod) podspec.Findings { return podspec.Findings{} }
+func (simulatedHost) Release(types.UID) error             { return nil }
+
+func (simulatedHost) SyncVolumes(context.Context, *corev1.Pod, func()) (time.Time, error) {
+	return time.Time{}, nil
+}
+
+func (simulatedHost) Credentials(context.Context, *corev1.Pod) ([]runtime.Credential, error) {
+	return nil, nil
+}
+
+func (simulatedHost) Probe(context.Context, host.Container, *corev1.ProbeHandler) error {
+	return nil
+}
+
+func (simulatedHost) Hook(context.Context, host.Container, *corev1.LifecycleHandler) error {
+	return nil
+}
+
+func (simulatedHost) TerminationMessage(context.Context, host.Container) (string, error) {
+	return "", nil
+}

@@ -1,0 +1,79 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/cyphar/filepath-securejoin/pathrs-lite"
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// mountTmpfs mounts a tmpfs of mode 0700 on path, unless something is mounted
+// there. A size of zero leaves the kernel's default.
+func mountTmpfs(path string, size int64) error {
+	if mounted, err := mountinfo.Mounted(path); err != nil || mounted {
+		return err
+	}
+	options := "mode=0700"
+	if size > 0 {
+		options += fmt.Sprintf(",size=%d", size)
+	}
+	if err := unix.Mount("tmpfs", path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+		return &fs.PathError{Op: "mount tmpfs", Path: path, Err: err}
+	}
+	return nil
+}
+
+// bindInRoot mounts root/path on a new target, resolving links as if root were /.
+func bindInRoot(root, path, target string) error {
+	source, err := pathrs.OpenInRoot(root, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		source, err = mkdirInRoot(root, path)
+	}
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		err = os.Mkdir(target, 0o700)
+	} else {
+		err = os.WriteFile(target, nil, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	if err := unix.Mount(fmt.Sprintf("/proc/self/fd/%d", source.Fd()), target, "", unix.MS_BIND, ""); err != nil {
+		return &fs.PathError{Op: "bind", Path: target, Err: err}
+	}
+	return nil
+}
+
+// mkdirInRoot makes a folder with the mode of the volume, so that whoever may
+// write to the one may write to the other.
+func mkdirInRoot(root, path string) (*os.File, error) {
+	volume, err := os.Open(root)
+	if err != nil {
+		return nil, err
+	}
+	defer volume.Close()
+	info, err := volume.Stat()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := pathrs.MkdirAllHandle(volume, path, info.Mode().Perm())
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.Chmod(info.Mode()); err != nil { // past the umask
+		return nil, errors.Join(err, dir.Close())
+	}
+	return dir, nil
+}

@@ -1,0 +1,223 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/agent/lifecycle"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// observeRetry is the wait after the runtime fails to describe a pod.
+const observeRetry = time.Second
+
+// worker drives one pod's lifecycle. It has a goroutine only while its inbox
+// holds news, so a pod at rest costs at most a timer.
+type worker struct {
+	ctx   context.Context // of Run
+	agent *Agent
+	uid   types.UID
+
+	// Guarded by agent.mu.
+	inbox    inbox
+	dirty    bool // something was posted since the inbox was last taken
+	draining bool
+
+	// Owned by the goroutine that drains the inbox.
+	machine *lifecycle.Machine // nil until the runtime has been observed
+	pod     *corev1.Pod        // as last given to the machine
+	cancels map[lifecycle.Task]context.CancelFunc
+	timer   clock.Timer
+}
+
+// inbox coalesces the news for a worker.
+type inbox struct {
+	pod  *corev1.Pod // always set
+	gone bool
+
+	observe        bool // the runtime's view of the pod may have changed
+	volumesChanged bool
+	answers        []answer
+}
+
+type answer struct {
+	task   lifecycle.Task
+	result lifecycle.Result
+}
+
+func newWorker(ctx context.Context, a *Agent, pod *corev1.Pod) *worker {
+	return &worker{
+		ctx: ctx, agent: a, uid: pod.UID,
+		inbox:   inbox{pod: pod, observe: true},
+		cancels: map[lifecycle.Task]context.CancelFunc{},
+	}
+}
+
+// post changes the inbox and has the worker step. It does not block.
+func (w *worker) post(change func(*inbox)) {
+	a := w.agent
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change(&w.inbox)
+	w.dirty = true
+	if !w.draining && !a.stopped && a.workers[w.uid] == w {
+		w.draining = true
+		a.busy.Go(w.drain)
+	}
+}
+
+// take empties the inbox. When there is no news, the caller must stop draining.
+func (w *worker) take() (inbox, bool) {
+	w.agent.mu.Lock()
+	defer w.agent.mu.Unlock()
+	in := w.inbox
+	w.inbox = inbox{pod: in.pod, gone: in.gone}
+	w.draining, w.dirty = w.dirty && w.ctx.Err() == nil, false
+	return in, w.draining
+}
+
+func (w *worker) drain() {
+	for in, ok := w.take(); ok; in, ok = w.take() {
+		if err := w.absorb(in); err != nil {
+			w.postpone(in, err)
+			continue
+		}
+		w.carryOut(w.machine.Step(w.agent.config.Clock.Now()), in.gone)
+		if w.machine.Finished() {
+			w.retire()
+			return
+		}
+	}
+}
+
+// absorb gives the news to the machine. The runtime is observed after the
+// answers were taken, so what it shows includes their effects.
+func (w *worker) absorb(in inbox) error {
+	a := w.agent
+	var observed runtime.Pod
+	if in.observe {
+		var err error
+		if observed, err = runtime.Observe(w.ctx, a.config.Runtime, w.uid); err != nil {
+			return err
+		}
+	}
+
+	now := a.config.Clock.Now()
+	if w.machine == nil {
+		w.machine = lifecycle.New(a.node, in.pod, observed, now)
+	} else if in.observe {
+		w.machine.Observe(observed, now)
+	}
+	if in.pod != w.pod {
+		w.machine.SetPod(in.pod)
+		if !in.gone && (w.pod == nil || w.pod.Generation != in.pod.Generation) {
+			w.review(in.pod)
+		}
+		w.pod = in.pod
+	}
+	if in.gone {
+		w.machine.Gone(now)
+	}
+	if in.volumesChanged {
+		w.machine.VolumesChanged()
+	}
+	for _, answer := range in.answers {
+		w.cancels[answer.task]()
+		delete(w.cancels, answer.task)
+		w.machine.Done(answer.task, answer.result, now)
+	}
+	return nil
+}
+
+// postpone puts news back that cannot be judged without the runtime's view.
+func (w *worker) postpone(in inbox, err error) {
+	a := w.agent
+	if w.ctx.Err() == nil {
+		a.config.Log.Warn("cannot observe pod", "pod", in.pod.Namespace+"/"+in.pod.Name, "error", err)
+	}
+	a.mu.Lock()
+	w.inbox.observe = true
+	w.inbox.volumesChanged = w.inbox.volumesChanged || in.volumesChanged
+	w.inbox.answers = slices.Concat(in.answers, w.inbox.answers)
+	a.mu.Unlock()
+	w.wakeAt(a.config.Clock.Now().Add(observeRetry))
+}
+
+// review holds a pod's spec against what the node can do.
+func (w *worker) review(pod *corev1.Pod) {
+	findings := w.agent.host.Review(pod)
+	if len(findings.Refused) > 0 {
+		w.machine.Refuse("This node cannot provide " + strings.Join(findings.Refused, ", "))
+	}
+	if len(findings.Ignored) > 0 && pod.Status.ObservedGeneration != pod.Generation {
+		w.agent.record(w.ctx, pod, lifecycle.Event{
+			Type: corev1.EventTypeWarning, Reason: "FieldIgnored",
+			Message: "This node does not act on " + strings.Join(findings.Ignored, ", "),
+		})
+	}
+}
+
+func (w *worker) carryOut(plan lifecycle.Plan, gone bool) {
+	for _, action := range plan.Start {
+		ctx, cancel := context.WithCancel(w.ctx)
+		w.cancels[action.Task] = cancel
+		w.agent.busy.Go(func() {
+			result := w.perform(ctx, action)
+			w.post(func(in *inbox) {
+				in.answers = append(in.answers, answer{action.Task, result})
+				in.observe = in.observe || action.Kind.ChangesRuntime()
+			})
+		})
+	}
+	for _, task := range plan.Cancel {
+		if cancel := w.cancels[task]; cancel != nil { // nil if it was answered in the same step
+			cancel()
+		}
+	}
+	if !gone {
+		for _, event := range plan.Events {
+			w.agent.record(w.ctx, w.pod, event)
+		}
+	}
+	w.wakeAt(plan.Wake)
+}
+
+// wakeAt replaces the worker's timer. The zero time leaves it with none.
+func (w *worker) wakeAt(t time.Time) {
+	w.stopTimer()
+	if t.IsZero() {
+		return
+	}
+	clock, wake := w.agent.config.Clock, func() { w.post(func(*inbox) {}) }
+	w.timer = clock.AfterFunc(t.Sub(clock.Now()), wake)
+	if !t.After(clock.Now()) {
+		wake() // an injected clock that has just jumped would not fire the timer
+	}
+}
+
+func (w *worker) stopTimer() {
+	if w.timer != nil {
+		w.timer.Stop()
+		w.timer = nil
+	}
+}
+
+func (w *worker) retire() {
+	w.stopTimer()
+	w.agent.mu.Lock()
+	defer w.agent.mu.Unlock()
+	delete(w.agent.workers, w.uid)
+}
+
+func (a *Agent) record(ctx context.Context, pod *corev1.Pod, event lifecycle.Event) {
+	a.events.Record(ctx, corev1.ObjectReference{
+		APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
+		ResourceVersion: pod.ResourceVersion, FieldPath: event.FieldPath,
+	}, event.Type, event.Reason, event.Message)
+}

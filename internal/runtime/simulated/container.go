@@ -1,0 +1,166 @@
+package simulated
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+const exitKilled = 137
+
+type container struct {
+	runtime.Container
+	pod    types.UID
+	exited chan struct{}
+	timer  clock.Timer // nil unless it exits by itself
+}
+
+// outcome says whether a command ends by itself, when and how.
+func outcome(command []string) (after time.Duration, code int32, ends bool) {
+	if len(command) == 0 {
+		return 0, 0, false
+	}
+	switch program := path.Base(command[0]); {
+	case program == "true":
+		return 0, 0, true
+	case program == "false":
+		return 0, 1, true
+	case program == "sleep" && len(command) == 2:
+		after, err := time.ParseDuration(command[1] + "s")
+		return after, 0, err == nil
+	default:
+		return 0, 0, false
+	}
+}
+
+func (r *Runtime) StartContainer(_ context.Context, uid types.UID, config runtime.ContainerConfig) error {
+	now := r.config.Clock.Now()
+	id := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d", uid, config.Name, config.Attempt)))
+	c := &container{pod: uid, exited: make(chan struct{}), Container: runtime.Container{
+		ID: runtime.ContainerID(id), Name: config.Name, Attempt: config.Attempt, Hash: config.Hash, Image: config.Image, Started: now,
+	}}
+	if err := r.add(c); err != nil {
+		return err
+	}
+
+	after, code, ends := outcome(slices.Concat(config.Command, config.Args))
+	switch {
+	case ends && after <= 0:
+		r.exit(c, code, now)
+	case ends:
+		timer := r.config.Clock.AfterFunc(after, func() { r.exit(c, code, now.Add(after)) })
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		c.timer = timer
+	}
+	return nil
+}
+
+func (r *Runtime) add(c *container) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.pods[c.pod]
+	switch {
+	case p == nil || !p.ready:
+		return fmt.Errorf("ready sandbox of pod %s: %w", c.pod, runtime.ErrNotFound)
+	case r.containers[c.ID] != nil:
+		return fmt.Errorf("attempt %d of container %s already exists", c.Attempt, c.Name)
+	}
+	p.containers, r.containers[c.ID] = append(p.containers, c), c
+	return nil
+}
+
+// exit ends a container unless it has ended.
+func (r *Runtime) exit(c *container, code int32, at time.Time) {
+	r.mu.Lock()
+	changed := r.changed
+	if c.Exit == nil {
+		c.Exit = &runtime.Exit{Code: code, Reason: runtime.ReasonCompleted, Finished: at}
+		if code != 0 {
+			c.Exit.Reason = runtime.ReasonError
+		}
+		close(c.exited)
+	}
+	r.mu.Unlock()
+	changed(c.pod)
+}
+
+func (r *Runtime) stop(c *container, code int32) {
+	r.exit(c, code, r.config.Clock.Now())
+	r.mu.Lock()
+	timer := c.timer
+	r.mu.Unlock()
+	if timer != nil {
+		timer.Stop()
+	}
+}
+
+func (r *Runtime) container(id runtime.ContainerID) *container {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.containers[id]
+}
+
+// StopContainer ends a container at once, as if it had handled the signal.
+func (r *Runtime) StopContainer(_ context.Context, id runtime.ContainerID, _ time.Duration) error {
+	if c := r.container(id); c != nil {
+		r.stop(c, 0)
+	}
+	return nil
+}
+
+func (r *Runtime) RemoveContainer(_ context.Context, id runtime.ContainerID) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := r.containers[id]
+	switch {
+	case c == nil:
+		return nil
+	case c.Exit == nil:
+		return fmt.Errorf("container %s is running", id)
+	}
+	p := r.pods[c.pod]
+	p.containers = slices.DeleteFunc(p.containers, func(other *container) bool { return other == c })
+	delete(r.containers, id)
+	return nil
+}
+
+// Exec always fails: pretending that a command had run would mislead.
+func (r *Runtime) Exec(context.Context, runtime.ContainerID, runtime.ExecRequest) (int, error) {
+	return 0, errors.New("the container is simulated and cannot run commands")
+}
+
+// Logs writes the one line that a simulated container prints as it starts.
+func (r *Runtime) Logs(ctx context.Context, id runtime.ContainerID, options runtime.LogOptions, w io.Writer) error {
+	c := r.container(id)
+	if c == nil {
+		return runtime.ErrNotFound
+	}
+	if !c.Started.Before(options.Since) && (options.TailLines == nil || *options.TailLines > 0) {
+		line := fmt.Sprintf("This container is simulated: %s does not run.\n", c.Image.Name)
+		if options.Timestamps {
+			line = c.Started.UTC().Format(time.RFC3339Nano) + " " + line
+		}
+		if _, err := io.WriteString(w, line); err != nil {
+			return err
+		}
+	}
+	if options.Follow {
+		select {
+		case <-c.exited:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
