@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/gofrs/flock"
@@ -64,6 +65,9 @@ func lockLayout(dir string) (layout, *flock.Flock, error) {
 	if err != nil {
 		return layout{}, nil, err
 	}
+	if strings.Contains(dir, ",") {
+		return layout{}, nil, fmt.Errorf("%s has a comma in its path, which runc cannot take: choose another data folder", dir)
+	}
 	lock := flock.New(filepath.Join(dir, "lock"))
 	if locked, err := lock.TryLock(); !locked {
 		return layout{}, nil, cmp.Or(err, fmt.Errorf("%s is in use: stop the node that runs there first", dir))
@@ -101,7 +105,6 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 	}
 
 	watchCtx, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	defer context.AfterFunc(ctx, stopWatching)()
 	r := &Runtime{
 		layout: layout, lock: lock, host: host, supervisor: client, log: log,
 		images: config.Images, network: config.Network, stopWatching: stopWatching,
@@ -109,7 +112,11 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 		containers: map[runtime.ContainerID]*container{},
 		changed:    func(types.UID) {},
 	}
+	detach := context.AfterFunc(ctx, stopWatching)
 	exits, err := client.Watch(watchCtx)
+	if !detach() {
+		err = ctx.Err()
+	}
 	if err == nil {
 		err = r.load(ctx)
 	}
@@ -199,6 +206,9 @@ func Reset(ctx context.Context, config Config) error {
 		return err
 	}
 	defer lock.Close()
+	if err := record.InitDir(l.dir, formatVersion); err != nil {
+		return err
+	}
 
 	// The supervisor goes first, so that it does not clean up beside us.
 	if err := errors.Join(l.root.Child("supervisor").Destroy(), l.root.Destroy()); err != nil {

@@ -33,7 +33,7 @@ func (g Group) manager() (cgroups.Manager, error) {
 	if len(g) < 2 || !path.IsAbs(string(g)) { // the root holds the whole machine
 		return nil, fmt.Errorf("%q is not a cgroup of ours", g)
 	}
-	config := &cgroups.Cgroup{Path: string(g), Resources: &cgroups.Resources{SkipDevices: true}}
+	config := &cgroups.Cgroup{Path: string(g), Resources: &cgroups.Resources{}}
 	if Unified() {
 		return v2.NewManager(config, "")
 	}

@@ -133,12 +133,14 @@ func (c *Client) open(ctx context.Context, attempts int, req request) (*Stream, 
 		case !errors.Is(err, errLost):
 			return nil, reply{}, err
 		case attempt == attempts:
-			return nil, reply{}, fmt.Errorf("%w; see %s", err, filepath.Join(c.dir.Name(), logFile))
+			return nil, reply{}, fmt.Errorf("%w; see %s", err, c.logPath())
 		}
 	}
 }
 
 func (c *Client) socket() string { return fmt.Sprintf("/proc/self/fd/%d/%s", c.dir.Fd(), socketFile) }
+
+func (c *Client) logPath() string { return filepath.Join(c.dir.Name(), logFile) }
 
 func (c *Client) connect() (net.Conn, error) {
 	c.mu.Lock()
@@ -151,10 +153,13 @@ func (c *Client) connect() (net.Conn, error) {
 		return conn, err
 	}
 	c.reap()
-	if err := c.spawn(); err != nil {
-		return nil, fmt.Errorf("start the supervisor: %w", err)
+	if err = c.spawn(); err == nil {
+		conn, err = net.Dial("unix", c.socket())
 	}
-	return net.Dial("unix", c.socket())
+	if err != nil {
+		return nil, fmt.Errorf("start the supervisor: %w; see %s", err, c.logPath())
+	}
+	return conn, nil
 }
 
 // spawn hands a new supervisor its socket, so that requests queue there until
@@ -177,7 +182,7 @@ func (c *Client) spawn() error {
 		return err
 	}
 	defer socket.Close()
-	log, err := os.OpenFile(filepath.Join(c.dir.Name(), logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(c.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}

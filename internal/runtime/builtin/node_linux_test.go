@@ -1,0 +1,212 @@
+package builtin_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/builtin"
+	"github.com/proa-project/proa/internal/runtime/image"
+	"github.com/proa-project/proa/internal/runtime/supervisor"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "supervise" {
+		if err := supervisor.Main(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	testenv.Main(m)
+}
+
+var podAddress = netip.MustParseAddr("10.0.0.2")
+
+// network records which pods are attached.
+type network struct {
+	attached sync.Map
+}
+
+func (n *network) Attach(_ context.Context, uid types.UID, path string) ([]netip.Addr, error) {
+	n.attached.Store(uid, path)
+	return []netip.Addr{podAddress}, nil
+}
+
+func (n *network) Detach(_ context.Context, uid types.UID) error {
+	n.attached.Delete(uid)
+	return nil
+}
+
+// node is a runtime with the busybox image, which a test may close and open again.
+type node struct {
+	*builtin.Runtime
+	t       *testing.T
+	ctx     context.Context
+	config  builtin.Config
+	network network
+	image   runtime.Image
+	changed chan types.UID
+}
+
+func newNode(t *testing.T) *node {
+	testenv.RequireRoot(t)
+	if err := builtin.Check(); err != nil {
+		t.Skip(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	// Too long for a socket's path, and with a separator of mount options.
+	dir := filepath.Join(t.TempDir(), "a:b "+strings.Repeat("x", 100))
+	images, err := image.Open(filepath.Join(dir, "images"))
+	must(t, err)
+	imported, err := images.Import(ctx, testenv.BusyboxArchive(t), nil)
+	must(t, err)
+	self, err := os.Executable()
+	must(t, err)
+
+	n := &node{t: t, ctx: ctx, image: imported[0], changed: make(chan types.UID, 1000)}
+	n.config = builtin.Config{Dir: filepath.Join(dir, "runtime"), Images: images, Network: &n.network, Supervisor: []string{self, "supervise"}}
+	n.open()
+	t.Cleanup(func() {
+		must(t, n.Close())
+		must(t, builtin.Reset(context.WithoutCancel(ctx), n.config))
+	})
+	return n
+}
+
+func (n *node) open() {
+	n.t.Helper()
+	r, err := builtin.Open(n.ctx, n.config)
+	must(n.t, err)
+	r.Notify(func(uid types.UID) { n.changed <- uid })
+	n.Runtime = r
+}
+
+func (n *node) sandbox(uid types.UID, edits ...func(*runtime.SandboxConfig)) {
+	n.t.Helper()
+	config := runtime.SandboxConfig{UID: uid, Namespace: "default", Name: string(uid), Hostname: string(uid), QOS: corev1.PodQOSGuaranteed}
+	for _, edit := range edits {
+		edit(&config)
+	}
+	must(n.t, n.StartSandbox(n.ctx, config))
+}
+
+func (n *node) pod(uid types.UID) runtime.Pod {
+	n.t.Helper()
+	pod, err := n.Pod(n.ctx, uid)
+	must(n.t, err)
+	return pod
+}
+
+// start runs a shell script in a new container.
+func (n *node) start(uid types.UID, script string, edits ...func(*runtime.ContainerConfig)) runtime.ContainerID {
+	n.t.Helper()
+	config := runtime.ContainerConfig{Name: "main", Image: n.image, Command: []string{"sh", "-c", script}}
+	for _, edit := range edits {
+		edit(&config)
+	}
+	must(n.t, n.StartContainer(n.ctx, uid, config))
+	containers := n.pod(uid).Containers
+	return containers[len(containers)-1].ID
+}
+
+// exit waits for a container's exit as the agent does: by notification.
+func (n *node) exit(uid types.UID, id runtime.ContainerID) runtime.Exit {
+	n.t.Helper()
+	for {
+		for _, c := range n.pod(uid).Containers {
+			if c.ID == id && c.Exit != nil {
+				return *c.Exit
+			}
+		}
+		select {
+		case <-n.changed:
+		case <-n.ctx.Done():
+			n.t.Fatal("the container did not exit")
+		}
+	}
+}
+
+// output returns all that a container writes until it exits.
+func (n *node) output(id runtime.ContainerID) string {
+	n.t.Helper()
+	var out strings.Builder
+	must(n.t, n.Logs(n.ctx, id, runtime.LogOptions{Follow: true}, &out))
+	return out.String()
+}
+
+// awaitOutput follows a container's log until it holds text.
+func (n *node) awaitOutput(id runtime.ContainerID, text string) {
+	n.t.Helper()
+	ctx, cancel := context.WithCancel(n.ctx)
+	defer cancel()
+	seen := &trigger{text: text, fire: cancel}
+	err := n.Logs(ctx, id, runtime.LogOptions{Follow: true}, seen)
+	if !strings.Contains(seen.got.String(), text) {
+		n.t.Fatalf("log is %q (%v), want %q in it", seen.got.String(), err, text)
+	}
+}
+
+// trigger is a writer that fires once it has been given a text.
+type trigger struct {
+	text string
+	fire func()
+	got  strings.Builder
+}
+
+func (w *trigger) Write(p []byte) (int, error) {
+	if w.got.Write(p); strings.Contains(w.got.String(), w.text) {
+		w.fire()
+	}
+	return len(p), nil
+}
+
+// gate returns a mount for /gate and a function that lets `read < /gate` go on.
+func (n *node) gate() (mount func(*runtime.ContainerConfig), open func()) {
+	path := filepath.Join(n.t.TempDir(), "gate")
+	must(n.t, unix.Mkfifo(path, 0o600))
+	mount = func(c *runtime.ContainerConfig) { c.Mounts = []runtime.Mount{{Source: path, Target: "/gate"}} }
+	return mount, func() { must(n.t, os.WriteFile(path, []byte("\n"), 0)) }
+}
+
+// processes returns the PIDs of those whose arguments, joined by spaces, end with suffix.
+func processes(suffix string) []int {
+	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	var pids []int
+	for _, path := range paths {
+		args, _ := os.ReadFile(path)
+		if strings.HasSuffix(strings.ReplaceAll(string(args), "\x00", " "), suffix+" ") {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func want[T comparable](t *testing.T, what string, got, wanted T) {
+	t.Helper()
+	if got != wanted {
+		t.Errorf("%s: got %#v, want %#v", what, got, wanted)
+	}
+}
