@@ -65,9 +65,6 @@ func lockLayout(dir string) (layout, *flock.Flock, error) {
 	if err != nil {
 		return layout{}, nil, err
 	}
-	if strings.Contains(dir, ",") {
-		return layout{}, nil, fmt.Errorf("%s has a comma in its path, which runc cannot take: choose another data folder", dir)
-	}
 	lock := flock.New(filepath.Join(dir, "lock"))
 	if locked, err := lock.TryLock(); !locked {
 		return layout{}, nil, cmp.Or(err, fmt.Errorf("%s is in use: stop the node that runs there first", dir))
@@ -98,6 +95,10 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 	layout, lock, err := lockLayout(config.Dir)
 	if err != nil {
 		return nil, err
+	}
+	if strings.Contains(layout.dir, ",") {
+		err := fmt.Errorf("%s has a comma in its path, which runc cannot take: choose another data folder", layout.dir)
+		return nil, errors.Join(err, lock.Close())
 	}
 	client, err := supervisor.NewClient(layout.dir, config.Supervisor, layout.root.Child("supervisor"))
 	if err != nil {

@@ -52,7 +52,7 @@ func Main(args []string) error {
 	defer listener.Close()
 
 	signal.Reset(unix.SIGINT, unix.SIGTERM) // whatever the command line set up, dying is safe
-	if err := os.Chdir("/"); err != nil { // or we would keep a file system busy
+	if err := os.Chdir("/"); err != nil {   // or we would keep a file system busy
 		return err
 	}
 	children, err := startReaper()
