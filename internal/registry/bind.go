@@ -28,7 +28,7 @@ func (r *Registry) Bind(ctx context.Context, request Request, binding *corev1.Bi
 			return request.notFound()
 		}
 		attempt := &Attempt{Request: request, Operation: Creating, Object: binding, Snapshot: snapshot}
-		if err := r.admitUnchanged(ctx, attempt); err != nil {
+		if err := r.Admit(ctx, attempt); err != nil {
 			return err
 		}
 		pod := previous.Object.(*corev1.Pod)

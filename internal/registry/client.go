@@ -28,7 +28,7 @@ func (r *Registry) As(user user.Info, manager string) *Client {
 func (c *Client) request(object store.Object, subresource string) Request {
 	return Request{
 		Kind: c.registry.kinds.Of(object), Key: store.KeyOf(object), Subresource: subresource,
-		User: c.user, Manager: c.manager,
+		User: c.user, Manager: c.manager, Internal: true,
 	}
 }
 

@@ -29,7 +29,7 @@ func (r *Registry) Delete(ctx context.Context, request Request, options metav1.D
 			return err
 		}
 		attempt := &Attempt{Request: request, Operation: Deleting, Old: previous.Object, Snapshot: snapshot}
-		if err := r.admitUnchanged(ctx, attempt); err != nil {
+		if err := r.Admit(ctx, attempt); err != nil {
 			return err
 		}
 
@@ -48,14 +48,6 @@ func (r *Registry) Delete(ctx context.Context, request Request, options metav1.D
 		return r.remove(ctx, request, previous)
 	})
 	return last, gone, err
-}
-
-// admitUnchanged runs all of admission on a request that skips validation.
-func (r *Registry) admitUnchanged(ctx context.Context, attempt *Attempt) error {
-	if err := admit(ctx, r.admission.Mutators, attempt); err != nil {
-		return err
-	}
-	return admit(ctx, r.admission.Validators, attempt)
 }
 
 func checkPreconditions(request Request, p *metav1.Preconditions, stored store.Object) error {

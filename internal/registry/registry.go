@@ -59,6 +59,10 @@ type Request struct {
 	User    user.Info
 	Manager string // the field manager
 	DryRun  bool
+	// MayCreate, if set, can refuse an update or apply that finds no object.
+	MayCreate func() error
+	// Internal marks a write by a part of the server itself.
+	Internal bool
 }
 
 // Operation is what a request does, as admission tells them apart.
@@ -82,6 +86,16 @@ type Attempt struct {
 	// Old is the complete stored object, or nil for a creation.
 	Old      store.Object
 	Snapshot *store.Snapshot
+	// Guards are what a plugin needs to be still true when the write commits.
+	Guards []store.Guard
+}
+
+// Subject returns the object being written, or the one being deleted.
+func (a *Attempt) Subject() store.Object {
+	if a.Object != nil {
+		return a.Object
+	}
+	return a.Old
 }
 
 // Plugin admits a write, or refuses it with a Status error.
@@ -93,6 +107,15 @@ type Admission struct {
 	Mutators []Plugin
 	// Validators see the object as it will be stored, and must not change it.
 	Validators []Plugin
+}
+
+// Admit runs all of admission on a request that has no place on the rest of the
+// write path, such as one for a token.
+func (r *Registry) Admit(ctx context.Context, attempt *Attempt) error {
+	if err := admit(ctx, r.admission.Mutators, attempt); err != nil {
+		return err
+	}
+	return admit(ctx, r.admission.Validators, attempt)
 }
 
 func admit(ctx context.Context, plugins []Plugin, attempt *Attempt) error {

@@ -67,6 +67,10 @@ func (r *Registry) upsert(ctx context.Context, request Request, mayCreate bool, 
 			attempt.Operation, attempt.Old = Updating, previous.Object
 		} else if !mayCreate || request.Subresource != "" {
 			return request.notFound()
+		} else if request.MayCreate != nil {
+			if err := request.MayCreate(); err != nil {
+				return err
+			}
 		}
 		if attempt.Object, err = edit(attempt.Old); err != nil {
 			return err

@@ -39,7 +39,6 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 		object.SetGeneration(old.GetGeneration() + 1)
 	}
 
-	var guards []store.Guard
 	if kind.Allocate != nil && attempt.Subresource == "" {
 		r.allocating[kind].Lock()
 		defer r.allocating[kind].Unlock()
@@ -47,7 +46,7 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 		if err := kind.Allocate(object, old, snapshot); err != nil {
 			return nil, err
 		}
-		guards = append(guards, store.Guard{Resource: kind.Storage, Revision: snapshot.Revision()})
+		attempt.Guards = append(attempt.Guards, store.Guard{Resource: kind.Storage, Revision: snapshot.Revision()})
 	}
 
 	if errs := append(validateMetadata(kind, object, old), rules.Validate(object, old)...); len(errs) > 0 {
@@ -66,7 +65,7 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 	case old != nil && finished(kind, object):
 		return object, r.remove(ctx, attempt.Request, previous)
 	}
-	return r.put(ctx, attempt.Request, object, previous, guards...)
+	return r.put(ctx, attempt.Request, object, previous, attempt.Guards...)
 }
 
 // put stores an object and returns it as stored. If nothing would change,

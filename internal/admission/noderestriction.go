@@ -1,0 +1,121 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// nodeRestriction confines a node's writes to itself and its own pods, so that
+// one that is taken over cannot reach the rest of the cluster.
+func nodeRestriction(_ context.Context, attempt *registry.Attempt) error {
+	node, ok := authz.NodeOf(attempt.User)
+	if !ok {
+		return nil
+	}
+	var err error
+	switch object := attempt.Subject().(type) {
+	case *corev1.Node:
+		old, _ := attempt.Old.(*corev1.Node)
+		err = restrictNode(node, object, old)
+	case *corev1.Pod:
+		old, _ := attempt.Old.(*corev1.Pod)
+		err = restrictPod(node, object, old)
+	case *coordinationv1.Lease:
+		if object.Namespace != corev1.NamespaceNodeLease || object.Name != node {
+			err = errors.New("may write only its own lease")
+		}
+	case *authenticationv1.TokenRequest:
+		err = restrictToken(node, object, attempt)
+	}
+	if err != nil {
+		return forbidden(attempt, "node %q %v", node, err)
+	}
+	return nil
+}
+
+func restrictNode(self string, node, old *corev1.Node) error {
+	switch {
+	case node.Name != self:
+		return fmt.Errorf("is not allowed to modify node %q", node.Name)
+	case old == nil:
+		old = &corev1.Node{}
+	case !equality.Semantic.DeepEqual(node.Spec.Taints, old.Spec.Taints):
+		return errors.New("is not allowed to modify taints")
+	case !equality.Semantic.DeepEqual(node.OwnerReferences, old.OwnerReferences):
+		return errors.New("is not allowed to modify ownerReferences")
+	}
+	for _, labels := range []map[string]string{node.Labels, old.Labels} {
+		for key := range labels {
+			now, has := node.Labels[key]
+			before, had := old.Labels[key]
+			if (now != before || has != had) && !nodeMayLabel(key) {
+				return fmt.Errorf("is not allowed to set or modify the label %s", key)
+			}
+		}
+	}
+	return nil
+}
+
+// nodeMayLabel keeps a node from labels that administrators use to steer pods to trusted nodes.
+func nodeMayLabel(key string) bool {
+	domain, _, qualified := strings.Cut(key, "/")
+	under := func(parent string) bool { return domain == parent || strings.HasSuffix(domain, "."+parent) }
+	if !qualified || (!under("kubernetes.io") && !under("k8s.io")) {
+		return true
+	}
+	return under("node.kubernetes.io") || under("kubelet.kubernetes.io") || slices.Contains([]string{
+		corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, "beta.kubernetes.io/os", "beta.kubernetes.io/arch",
+		corev1.LabelInstanceType, corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
+		corev1.LabelFailureDomainBetaZone, corev1.LabelFailureDomainBetaRegion,
+	}, key)
+}
+
+func restrictPod(self string, pod, old *corev1.Pod) error {
+	if old != nil {
+		if old.Spec.NodeName != self {
+			return errors.New("can only change pods with spec.nodeName set to itself")
+		}
+		if !maps.Equal(pod.Labels, old.Labels) {
+			return errors.New("cannot update labels through pod status")
+		}
+		return nil
+	}
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; !mirror || pod.Spec.NodeName != self {
+		return errors.New("can only create mirror pods with spec.nodeName set to itself")
+	}
+	// Each of these would make the authorizer grant the node more.
+	references := authz.ReferencesOf(pod)
+	if pod.Spec.ServiceAccountName != "" || len(references.Secrets)+len(references.ConfigMaps)+len(pod.Spec.ResourceClaims) > 0 ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
+		return errors.New("can not create pods that refer to other API objects")
+	}
+	for _, owner := range pod.OwnerReferences {
+		if owner.APIVersion != "v1" || owner.Kind != "Node" || owner.Name != self {
+			return errors.New("can only create pods that it owns itself")
+		}
+	}
+	return nil
+}
+
+func restrictToken(self string, request *authenticationv1.TokenRequest, attempt *registry.Attempt) error {
+	if bound := request.Spec.BoundObjectRef; bound != nil && bound.Kind == "Pod" && bound.UID != "" {
+		pod := store.Get[*corev1.Pod](attempt.Snapshot, store.Key{Namespace: attempt.Key.Namespace, Name: bound.Name})
+		if pod != nil && pod.Spec.NodeName == self {
+			return nil
+		}
+	}
+	return errors.New("can only request tokens that are bound, by name and UID, to one of its pods")
+}

@@ -1,0 +1,124 @@
+package apiserver
+
+import (
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/proa-project/proa/internal/kinds"
+)
+
+// route is one resource or subresource. Discovery and OpenAPI follow from the routes.
+type route struct {
+	routeKey
+	// gvk is the kind of the route's bodies.
+	gvk schema.GroupVersionKind
+	// kind is the stored kind that the route is about, if any.
+	kind       *kinds.Kind
+	namespaced bool
+	verbs      verbs
+	// raw routes answer with something other than API objects, and may have a longer path.
+	raw bool
+}
+
+type routeKey struct {
+	schema.GroupVersionResource
+	subresource string
+}
+
+type verbs map[string]handlerFunc
+
+func (v verbs) names() []string { return slices.Sorted(maps.Keys(v)) }
+
+// routes keeps its routes in the order of discovery.
+type routes struct {
+	all   []*route
+	byKey map[routeKey]*route
+}
+
+func (s *Server) buildRoutes() *routes {
+	rs := &routes{byKey: map[routeKey]*route{}}
+	for _, kind := range s.Registry.Kinds().All() {
+		rs.all = append(rs.all, kindRoutes(kind)...)
+	}
+	for _, r := range rs.all {
+		rs.byKey[r.routeKey] = r
+	}
+	return rs
+}
+
+func kindRoutes(kind *kinds.Kind) []*route {
+	main := routeOf(kind, "", verbs{
+		"get": (*call).get, "list": (*call).list, "watch": (*call).watch,
+		"create": (*call).create, "update": (*call).update, "patch": (*call).patch, "delete": (*call).delete,
+	})
+	if !kind.NoDeleteCollection {
+		main.verbs["deletecollection"] = (*call).deleteCollection
+	}
+	all := []*route{main}
+	for _, sub := range kind.Subresources {
+		r := routeOf(kind, sub.Name, verbs{"update": (*call).update})
+		if !sub.WriteOnly {
+			r.verbs["get"], r.verbs["patch"] = (*call).get, (*call).patch
+		}
+		all = append(all, r)
+	}
+	if kind.Scale != nil {
+		all = append(all, scaleRoute(kind))
+	}
+	switch kind.GroupKind() {
+	case schema.GroupKind{Kind: "Pod"}:
+		all = append(all, podRoutes(kind)...)
+	case schema.GroupKind{Kind: "ServiceAccount"}:
+		all = append(all, tokenRoute(kind))
+	}
+	return all
+}
+
+// routeOf returns a route whose bodies are of the stored kind.
+func routeOf(kind *kinds.Kind, subresource string, v verbs) *route {
+	return &route{
+		routeKey: routeKey{kind.GroupVersionResource(), subresource},
+		gvk:      kind.GroupVersionKind(), kind: kind, namespaced: kind.Namespaced, verbs: v,
+	}
+}
+
+// carrying sets the kind of the route's bodies.
+func (r *route) carrying(gvk schema.GroupVersionKind) *route {
+	r.gvk = gvk
+	return r
+}
+
+// resolve finds the call's route, and its handler for the call's verb.
+func (c *call) resolve() (handlerFunc, error) {
+	info := c.info
+	resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
+	r := c.routes.byKey[routeKey{resource, info.Subresource}]
+	if r == nil || (len(info.Parts) > 3 && !r.raw) {
+		return nil, errNoSuchPath()
+	}
+	named := len(info.Parts) > 1
+	isNamespace := info.Resource == "namespaces" && info.APIGroup == ""
+	if (r.namespaced && named && info.Namespace == "") || (!r.namespaced && !isNamespace && info.Namespace != "") {
+		return nil, errNoSuchPath()
+	}
+	c.route = r
+
+	handler := r.verbs[info.Verb]
+	switch info.Verb {
+	case "create", "deletecollection":
+		if (r.namespaced && info.Namespace == "") || named != (info.Subresource != "") {
+			handler = nil
+		}
+	case "update", "patch":
+		if !named {
+			handler = nil
+		}
+	}
+	if handler == nil {
+		return nil, apierrors.NewMethodNotSupported(resource.GroupResource(), c.r.Method)
+	}
+	return handler, nil
+}

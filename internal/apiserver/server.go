@@ -1,0 +1,144 @@
+// Package apiserver serves the Kubernetes API over HTTP. Reads come straight
+// from the store's snapshots, and writes go through the registry.
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/auth/authn"
+	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// Config is what a Server is made of.
+type Config struct {
+	Registry      *registry.Registry
+	Authenticator *authn.Authenticator
+	// DialNode connects to the agent of a node, ready for plain HTTP.
+	DialNode func(ctx context.Context, node string) (net.Conn, error)
+	Clock    clock.WithTicker
+	Log      *slog.Logger
+}
+
+// Server is an http.Handler. No request reaches a route without having been
+// authenticated and authorized.
+type Server struct {
+	Config
+	store  *store.Store
+	parser request.RequestInfoFactory
+	routes *routes
+	paths  *http.ServeMux // what is not a resource
+	nodes  *http.Transport
+}
+
+// New returns a server for the registry's kinds.
+func New(config Config) *Server {
+	s := &Server{
+		Config: config,
+		store:  config.Registry.Store(),
+		parser: request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
+		paths:  http.NewServeMux(),
+	}
+	s.nodes = s.nodeTransport()
+	s.routes = s.buildRoutes()
+	s.serveDiscovery()
+	s.serveOpenAPI()
+	s.serveOperations()
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-cache, private")
+	c := &call{Server: s, w: w, r: r, query: r.URL.Query(), format: wire.Format{Encoding: wire.JSON}}
+	c.ctx = warning.WithWarningRecorder(r.Context(), c)
+	if err := c.serve(); err != nil {
+		c.fail(err)
+	}
+}
+
+func (c *call) serve() (err error) {
+	// An error is best told in the client's encoding, but a bad Accept header can wait.
+	var unacceptable error
+	c.format, unacceptable = wire.Negotiate(c.r.Header.Get("Accept"), wire.Table, wire.Metadata, wire.MetadataList)
+
+	if c.user, err = c.Authenticator.Authenticate(c.r); err != nil {
+		c.Log.Debug("refused a request's credentials", "from", c.r.RemoteAddr, "error", err)
+		return apierrors.NewUnauthorized("Unauthorized")
+	}
+	if err := c.impersonate(); err != nil {
+		return err
+	}
+	if c.info, err = c.parser.NewRequestInfo(c.r); err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	if err := c.authorize(accessOf(c.info, c.query)); err != nil {
+		return err
+	}
+	if !c.info.IsResourceRequest {
+		handler, pattern := c.paths.Handler(c.r)
+		if pattern == "" {
+			return errNoSuchPath()
+		}
+		if own, ok := handler.(handlerFunc); ok {
+			return own(c)
+		}
+		handler.ServeHTTP(c.w, c.r)
+		return nil
+	}
+	handler, err := c.resolve()
+	if err != nil {
+		return err
+	}
+	if unacceptable != nil && !c.route.raw {
+		return unacceptable
+	}
+	return handler(c)
+}
+
+func accessOf(info *request.RequestInfo, query url.Values) authz.Access {
+	if !info.IsResourceRequest {
+		return authz.Access{Verb: info.Verb, Path: info.Path}
+	}
+	access := authz.Access{
+		Verb: info.Verb, Group: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource,
+		Namespace: info.Namespace, Name: info.Name,
+	}
+	if info.Verb == "list" || info.Verb == "watch" {
+		if selector, err := fields.ParseSelector(query.Get("fieldSelector")); err == nil {
+			access.Node, _ = selector.RequiresExactMatch(string(store.ByNode))
+		}
+	}
+	return access
+}
+
+// authorize refuses an access that the call's user does not have.
+func (c *call) authorize(access authz.Access) error {
+	access.User = c.user
+	if authz.Allowed(c.store.Snapshot(), access) {
+		return nil
+	}
+	return apierrors.NewForbidden(schema.GroupResource{Group: access.Group, Resource: access.Resource}, access.Name, errors.New(access.Refusal()))
+}
+
+func errNoSuchPath() error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusNotFound, Reason: metav1.StatusReasonNotFound,
+		Message: "the server could not find the requested resource", Details: &metav1.StatusDetails{},
+	}}
+}

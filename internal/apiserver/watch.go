@@ -1,0 +1,191 @@
+package apiserver
+
+import (
+	"errors"
+	"reflect"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/store"
+)
+
+const (
+	// defaultWatchTime, and up to as much again, is how long a watch lasts unless
+	// the client says. Ending it makes the client's rights be checked anew.
+	defaultWatchTime = 30 * time.Minute
+	maxWatchSeconds  = 1 << 30
+	bookmarkInterval = time.Minute
+)
+
+// watchStream is a watch in progress.
+type watchStream struct {
+	*call
+	*selection
+	out eventWriter
+	// told is the revision from which the client would resume.
+	told int64
+}
+
+func (c *call) watch() error {
+	selected, err := c.selection()
+	if err != nil {
+		return err
+	}
+	switch {
+	case c.format.Encoding == wire.YAML:
+		return errNotAcceptable("a watch is served as JSON or protobuf")
+	case c.format.As == wire.MetadataList:
+		c.format.As = wire.Metadata
+	}
+	lasts := wait.Jitter(defaultWatchTime, 1)
+	if seconds := ptr.Deref(selected.TimeoutSeconds, 0); seconds > 0 {
+		lasts = time.Duration(min(seconds, maxWatchSeconds)) * time.Second
+	}
+
+	w := &watchStream{call: c, selection: selected, told: selected.revision}
+	var initial *store.Table
+	snapshot := c.store.Snapshot()
+	if ptr.Deref(selected.SendInitialEvents, selected.revision == 0) {
+		if selected.revision > snapshot.Revision() {
+			return errTooNew(selected.revision, snapshot.Revision())
+		}
+		initial = snapshot.Table(selected.kind.Storage)
+	}
+	if initial != nil || selected.revision == 0 {
+		w.told = snapshot.Revision()
+	}
+	// The watch is in place before the client hears of it, so it misses no write of its own.
+	watcher, err := c.store.Watch(selected.kind.Storage, selected.route(), w.told)
+	if err == nil {
+		defer watcher.Stop()
+	}
+
+	c.streamEvents(lasts, func(out eventWriter) {
+		w.out = out
+		if err == nil && initial != nil {
+			err = w.sendInitial(initial)
+		}
+		if err == nil {
+			err = w.follow(watcher, lasts)
+		}
+		// A client that is cut off resumes, and then learns if it has to list again.
+		if err != nil && !errors.Is(err, errClientGone) && !errors.Is(err, store.ErrTooSlow) && !errors.Is(err, store.ErrClosed) {
+			if status, err := c.format.Encoding.Encode(wire.Status, c.statusOf(err)); err == nil {
+				_ = out.write(watch.Error, status)
+			}
+		}
+		_ = out.flush()
+	})
+	return nil
+}
+
+func (w *watchStream) sendInitial(table *store.Table) error {
+	for entry := range w.scan(table, store.Key{}) {
+		if err := w.sendObject(watch.Added, entry.Object); err != nil {
+			return err
+		}
+	}
+	if ptr.Deref(w.SendInitialEvents, false) && w.AllowWatchBookmarks {
+		return w.sendBookmark(w.told, map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+	}
+	return nil
+}
+
+func (w *watchStream) follow(watcher *store.Watcher, lasts time.Duration) error {
+	end := w.Clock.NewTimer(lasts)
+	defer end.Stop()
+	var bookmarks <-chan time.Time
+	if w.AllowWatchBookmarks {
+		ticker := w.Clock.NewTicker(bookmarkInterval)
+		defer ticker.Stop()
+		bookmarks = ticker.C()
+	}
+	for ending := false; !ending; {
+		if err := w.out.flush(); err != nil {
+			return err
+		}
+		wantsBookmark := false
+		select {
+		case <-watcher.Ready():
+		case <-bookmarks:
+			wantsBookmark = true
+		case <-end.C():
+			wantsBookmark, ending = w.AllowWatchBookmarks, true
+		case <-w.out.done():
+			return nil
+		}
+		changes, progress, err := watcher.Take()
+		if err != nil {
+			return err
+		}
+		for _, change := range changes {
+			if err := w.sendChange(change); err != nil {
+				return err
+			}
+		}
+		if wantsBookmark && progress > w.told {
+			if err := w.sendBookmark(progress, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// sendChange tells of a change as the selection sees it: to come into it is to
+// be added, and to leave it is to be deleted.
+func (w *watchStream) sendChange(change *store.Change) error {
+	was, is := w.matches(change.Old), w.matches(change.New)
+	if !was && !is {
+		return nil
+	}
+	w.told = change.Revision
+	event, format := watch.Modified, string(w.format.Encoding)
+	object := func() store.Object { return change.New.Object }
+	switch {
+	case !was:
+		event = watch.Added
+	case !is:
+		event, format = watch.Deleted, "before;"+format
+		object = func() store.Object { return atRevision(change.Old.Object, change.Revision) }
+	}
+	if !w.format.As.Empty() {
+		return w.sendObject(event, object())
+	}
+	data, err := change.Encoded(format, func() ([]byte, error) { return w.encode(object()) })
+	if err != nil {
+		return err
+	}
+	return w.out.write(event, data)
+}
+
+func (w *watchStream) sendObject(event watch.EventType, object store.Object) error {
+	data, err := w.encode(object)
+	if err != nil {
+		return err
+	}
+	return w.out.write(event, data)
+}
+
+func (w *watchStream) sendBookmark(revision int64, annotations map[string]string) error {
+	w.told = revision
+	object := w.kind.New()
+	object.SetResourceVersion(strconv.FormatInt(revision, 10))
+	object.SetAnnotations(annotations)
+	return w.sendObject(watch.Bookmark, object)
+}
+
+// atRevision returns a shallow copy of an object with another resourceVersion.
+func atRevision(object store.Object, revision int64) store.Object {
+	clone := reflect.New(reflect.TypeOf(object).Elem())
+	clone.Elem().Set(reflect.ValueOf(object).Elem())
+	object = clone.Interface().(store.Object)
+	object.SetResourceVersion(strconv.FormatInt(revision, 10))
+	return object
+}

@@ -1,0 +1,134 @@
+package apiserver
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+	"unicode"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/registry"
+)
+
+// request describes the call to the registry.
+func (c *call) request() registry.Request {
+	return registry.Request{
+		Kind: c.route.kind, Key: c.key(), Subresource: c.route.subresource,
+		User: c.user, Manager: cmp.Or(c.query.Get("fieldManager"), managerOf(c.r.UserAgent())),
+		DryRun: c.query.Has("dryRun"),
+		// A PUT or PATCH that turns out to create needs the right to.
+		MayCreate: func() error {
+			access := accessOf(c.info, c.query)
+			access.Verb = "create"
+			return c.authorize(access)
+		},
+	}
+}
+
+// managerOf makes a field manager's name of a user agent, such as "kubectl/v1.37.0 (linux/amd64)".
+func managerOf(userAgent string) string {
+	program, _, _ := strings.Cut(userAgent, "/")
+	program = strings.ToValidUTF8(program[:min(len(program), metavalidation.FieldManagerMaxLength)], "")
+	return cmp.Or(strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return -1
+		}
+		return r
+	}, program), "unknown")
+}
+
+// checkOptions validates the query of a create or an update, which take the same.
+func (c *call) checkOptions(kind string) error {
+	options := metav1.CreateOptions{DryRun: c.query["dryRun"], FieldManager: c.query.Get("fieldManager"), FieldValidation: c.query.Get("fieldValidation")}
+	if errs := metavalidation.ValidateCreateOptions(&options); len(errs) > 0 {
+		return invalidOptions(kind, errs)
+	}
+	return nil
+}
+
+func (c *call) create() error {
+	object := c.route.kind.New()
+	if err := cmp.Or(c.checkOptions("CreateOptions"), c.decode(object)); err != nil {
+		return err
+	}
+	created, err := c.Registry.Create(c.ctx, c.request(), object)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusCreated, created)
+}
+
+func (c *call) update() error {
+	object := c.route.kind.New()
+	if err := cmp.Or(c.checkOptions("UpdateOptions"), c.decode(object)); err != nil {
+		return err
+	}
+	return c.replyResult(c.Registry.Replace(c.ctx, c.request(), object))
+}
+
+func (c *call) replyResult(result registry.Result, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case result.Created:
+		return c.reply(http.StatusCreated, result.Object)
+	}
+	return c.reply(http.StatusOK, result.Object)
+}
+
+// patchBody is the body of a PATCH: an applied configuration, or else a patch.
+type patchBody struct {
+	configuration *unstructured.Unstructured
+	force         bool
+	patch         registry.Patch
+}
+
+func (c *call) patchBody() (p patchBody, err error) {
+	patchType := types.PatchType(wire.MediaType(c.r.Header.Get("Content-Type")))
+	switch patchType {
+	case types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType:
+	default:
+		return p, wire.Unsupported(types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType)
+	}
+	var options metav1.PatchOptions
+	if err := metav1.Convert_url_Values_To_v1_PatchOptions(&c.query, &options, nil); err != nil {
+		return p, apierrors.NewBadRequest(err.Error())
+	}
+	if errs := metavalidation.ValidatePatchOptions(&options, patchType); len(errs) > 0 {
+		return p, invalidOptions("PatchOptions", errs)
+	}
+	body, err := c.body()
+	if err != nil {
+		return p, err
+	}
+	if patchType != types.ApplyYAMLPatchType {
+		return patchBody{patch: registry.Patch{Type: patchType, Data: wire.TrimBOM(body), Doubts: c.doubt}}, nil
+	}
+	p = patchBody{configuration: &unstructured.Unstructured{}, force: options.Force != nil && *options.Force}
+	doubts, err := wire.DecodeText(wire.YAML, body, &p.configuration.Object)
+	if err != nil {
+		return p, apierrors.NewBadRequest("error decoding YAML: " + err.Error())
+	}
+	if sent := p.configuration.GroupVersionKind(); sent != c.route.gvk {
+		return p, apierrors.NewBadRequest("the configuration is a " + sent.String() + ", but the URL is for a " + c.route.gvk.String())
+	}
+	return p, c.doubt(doubts)
+}
+
+func (c *call) patch() error {
+	body, err := c.patchBody()
+	if err != nil {
+		return err
+	}
+	if body.configuration != nil {
+		return c.replyResult(c.Registry.Apply(c.ctx, c.request(), body.configuration, body.force))
+	}
+	patched, err := c.Registry.Patch(c.ctx, c.request(), body.patch)
+	return c.replyResult(registry.Result{Object: patched}, err)
+}

@@ -1,0 +1,91 @@
+// Package authn works out who sent a request.
+package authn
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/clock"
+)
+
+// Authenticator accepts client certificates and ServiceAccount tokens.
+type Authenticator struct {
+	Roots  *x509.CertPool
+	Tokens *Tokens
+	Clock  clock.PassiveClock
+}
+
+// Authenticate returns a request's user. A request without credentials is
+// anonymous, but one with bad credentials is an error.
+func (a *Authenticator) Authenticate(r *http.Request) (user.Info, error) {
+	var certificateErr error
+	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+		var who user.Info
+		if who, certificateErr = a.byCertificate(r); certificateErr == nil {
+			return who, nil
+		}
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "bearer") {
+		who, _, err := a.Tokens.Verify(strings.TrimSpace(token), nil)
+		return who, err
+	}
+	if certificateErr != nil {
+		return nil, certificateErr
+	}
+	return &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}, nil
+}
+
+// peer remembers the verdict on a connection's certificate, which cannot
+// change, so that its signature is checked once and not for each request.
+type peer struct {
+	once    sync.Once
+	user    user.Info
+	expires time.Time
+	err     error
+}
+
+type peerKey struct{}
+
+// ConnContext is an http.Server's ConnContext.
+func ConnContext(ctx context.Context, _ net.Conn) context.Context {
+	return context.WithValue(ctx, peerKey{}, new(peer))
+}
+
+func (a *Authenticator) byCertificate(r *http.Request) (user.Info, error) {
+	p, ok := r.Context().Value(peerKey{}).(*peer)
+	if !ok {
+		p = new(peer)
+	}
+	p.once.Do(func() { p.user, p.expires, p.err = a.verify(r.TLS.PeerCertificates) })
+	if p.err == nil && a.Clock.Now().After(p.expires) {
+		return nil, errors.New("the client certificate has expired")
+	}
+	return p.user, p.err
+}
+
+func (a *Authenticator) verify(chain []*x509.Certificate) (user.Info, time.Time, error) {
+	options := x509.VerifyOptions{
+		Roots: a.Roots, Intermediates: x509.NewCertPool(), CurrentTime: a.Clock.Now(),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	for _, intermediate := range chain[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	leaf := chain[0]
+	if _, err := leaf.Verify(options); err != nil {
+		return nil, time.Time{}, err
+	}
+	if leaf.Subject.CommonName == "" {
+		return nil, time.Time{}, errors.New("the client certificate names no user")
+	}
+	groups := slices.Concat(leaf.Subject.Organization, []string{user.AllAuthenticated})
+	return &user.DefaultInfo{Name: leaf.Subject.CommonName, Groups: groups}, leaf.NotAfter, nil
+}

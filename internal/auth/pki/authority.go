@@ -1,0 +1,171 @@
+// Package pki is a cluster's certificate authority and its token-signing key.
+// Only these are kept on disk. Every other certificate is issued afresh on each
+// start, so a changed address or an expired one never needs repair.
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"k8s.io/client-go/util/keyutil"
+	"k8s.io/utils/clock"
+)
+
+const (
+	authorityLifetime = 30 * year
+	year              = 365 * 24 * time.Hour
+	// skew is how far behind a peer's clock may be.
+	skew = 24 * time.Hour
+)
+
+// Authority signs a cluster's certificates.
+type Authority struct {
+	certificate *x509.Certificate
+	key         crypto.Signer
+	tokenKey    *ecdsa.PrivateKey
+	clock       clock.PassiveClock
+}
+
+// New returns an authority with fresh keys.
+func New(clock clock.PassiveClock) (*Authority, error) {
+	a := &Authority{clock: clock}
+	key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	if a.tokenKey, err = newKey(); err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "proa-ca"},
+		NotBefore: clock.Now().Add(-skew), NotAfter: clock.Now().Add(authorityLifetime),
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA:     true, BasicConstraintsValid: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	a.key = key
+	a.certificate, err = x509.ParseCertificate(der)
+	return a, err
+}
+
+// Open reads the authority kept in a folder, and makes one if there is none.
+// All of it is in one file, so that a crash cannot leave half of it.
+func Open(dir string, clock clock.PassiveClock) (*Authority, error) {
+	path := filepath.Join(dir, "authority.pem")
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return create(path, clock)
+	}
+	if err != nil {
+		return nil, err
+	}
+	a, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w): restore it, or delete it to make new keys", path, err)
+	}
+	a.clock = clock
+	return a, nil
+}
+
+func create(path string, clock clock.PassiveClock) (*Authority, error) {
+	a, err := New(clock)
+	if err != nil {
+		return nil, err
+	}
+	key, keyErr := keyutil.MarshalPrivateKeyToPEM(a.key)
+	tokenKey, tokenKeyErr := keyutil.MarshalPrivateKeyToPEM(a.tokenKey)
+	if err := errors.Join(keyErr, tokenKeyErr, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+		return nil, err
+	}
+	return a, renameio.WriteFile(path, slices.Concat(a.CertificatePEM(), key, tokenKey), 0o600, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// parse reads the certificate, its key and the token key, in that order.
+func parse(data []byte) (*Authority, error) {
+	pair, err := tls.X509KeyPair(data, data)
+	if err != nil {
+		return nil, err
+	}
+	_, rest := pem.Decode(data)
+	_, rest = pem.Decode(rest)
+	parsed, err := keyutil.ParsePrivateKeyPEM(rest)
+	if err != nil {
+		return nil, err
+	}
+	tokenKey, ok := parsed.(*ecdsa.PrivateKey)
+	if !ok {
+		return nil, errors.New("the token key is not an ECDSA key")
+	}
+	return &Authority{certificate: pair.Leaf, key: pair.PrivateKey.(crypto.Signer), tokenKey: tokenKey}, nil
+}
+
+// CertificatePEM returns what a client needs in order to trust the cluster.
+func (a *Authority) CertificatePEM() []byte { return certificatePEM(a.certificate.Raw) }
+
+// Pool returns a pool that trusts only this authority.
+func (a *Authority) Pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AddCert(a.certificate)
+	return pool
+}
+
+// TokenKey returns the key that signs ServiceAccount tokens.
+func (a *Authority) TokenKey() *ecdsa.PrivateKey { return a.tokenKey }
+
+// Sign certifies a public key for a lifetime, which ends no later than the authority's own.
+func (a *Authority) Sign(template x509.Certificate, public crypto.PublicKey, lifetime time.Duration) (der []byte, err error) {
+	template.NotBefore = a.clock.Now().Add(-skew)
+	template.NotAfter = a.clock.Now().Add(min(lifetime, a.certificate.NotAfter.Sub(a.clock.Now())))
+	template.BasicConstraintsValid = true
+	return x509.CreateCertificate(rand.Reader, &template, a.certificate, public, a.key)
+}
+
+// Credential is a certificate and its key, in PEM.
+type Credential struct {
+	Certificate, Key []byte
+}
+
+// IssueClient returns a credential that authenticates as a user in some groups.
+func (a *Authority) IssueClient(user string, groups []string, lifetime time.Duration) (Credential, error) {
+	return a.issue(x509.Certificate{
+		Subject:     pkix.Name{CommonName: user, Organization: groups},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, lifetime)
+}
+
+func (a *Authority) issue(template x509.Certificate, lifetime time.Duration) (Credential, error) {
+	key, err := newKey()
+	if err != nil {
+		return Credential{}, err
+	}
+	template.KeyUsage = x509.KeyUsageDigitalSignature
+	der, err := a.Sign(template, key.Public(), lifetime)
+	if err != nil {
+		return Credential{}, err
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return Credential{Certificate: certificatePEM(der), Key: keyPEM}, err
+}
+
+func newKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}

@@ -1,0 +1,193 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	kjson "sigs.k8s.io/json"
+
+	"github.com/proa-project/proa/internal/store"
+)
+
+// MaxPatchOperations bounds a JSON patch.
+const MaxPatchOperations = 10_000
+
+func init() {
+	// Without it, a few "copy" operations could double a document again and again.
+	jsonpatch.AccumulatedCopySizeLimit = MaxObjectBytes
+}
+
+// Patch is a JSON, merge or strategic merge patch.
+type Patch struct {
+	Type types.PatchType
+	Data []byte
+	// Doubts is told of duplicate and unknown fields, and may refuse the patch.
+	Doubts func([]error) error
+}
+
+// Patch changes an object by a patch.
+func (r *Registry) Patch(ctx context.Context, request Request, patch Patch) (store.Object, error) {
+	return r.Update(ctx, request, patch.ApplyTo)
+}
+
+// ApplyTo returns a patched copy of an object.
+func (p Patch) ApplyTo(object store.Object) (store.Object, error) {
+	var (
+		patched store.Object
+		doubts  []error
+		err     error
+	)
+	switch p.Type {
+	case types.StrategicMergePatchType:
+		patched, doubts, err = p.mergeStrategically(object)
+	case types.MergePatchType:
+		patched, doubts, err = throughJSON(object, p.merge)
+	case types.JSONPatchType:
+		patched, doubts, err = throughJSON(object, p.runOperations)
+	default:
+		err = apierrors.NewBadRequest(fmt.Sprintf("%q is not a type of patch", p.Type))
+	}
+	if err == nil && len(doubts) > 0 && p.Doubts != nil {
+		err = p.Doubts(doubts)
+	}
+	return patched, err
+}
+
+func throughJSON(object store.Object, patch func(document []byte) ([]byte, error)) (store.Object, []error, error) {
+	document, err := json.Marshal(object)
+	if err != nil {
+		return nil, nil, err
+	}
+	if document, err = patch(document); err != nil {
+		return nil, nil, err
+	}
+	patched := emptyLike(object)
+	doubts, err := kjson.UnmarshalStrict(document, patched)
+	if err != nil {
+		return nil, nil, unprocessable(err)
+	}
+	return patched, doubts, nil
+}
+
+func (p Patch) merge(document []byte) ([]byte, error) {
+	if _, _, err := p.parseObject(); err != nil {
+		return nil, err
+	}
+	merged, err := jsonpatch.MergePatch(document, p.Data)
+	if err != nil {
+		return nil, malformed(err)
+	}
+	return merged, nil
+}
+
+func (p Patch) runOperations(document []byte) ([]byte, error) {
+	operations, err := jsonpatch.DecodePatch(p.Data)
+	if err != nil {
+		return nil, malformed(err)
+	}
+	if len(operations) > MaxPatchOperations {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a JSON patch may have %d operations; this one has %d", MaxPatchOperations, len(operations)))
+	}
+	if document, err = operations.Apply(document); err != nil {
+		return nil, unprocessable(err)
+	}
+	return document, nil
+}
+
+func (p Patch) parseObject() (fields map[string]any, doubts []error, err error) {
+	if doubts, err = kjson.UnmarshalStrict(p.Data, &fields); err != nil {
+		return nil, nil, malformed(err)
+	}
+	return fields, doubts, nil
+}
+
+// mergeStrategically takes through maps only the parts that the patch names,
+// since that trip is most of the cost. A status patch leaves out the spec.
+func (p Patch) mergeStrategically(object store.Object) (store.Object, []error, error) {
+	patch, doubts, err := p.parseObject()
+	if err != nil {
+		return nil, nil, err
+	}
+	patched, named := object.DeepCopyObject().(store.Object), emptyLike(object)
+	var managed []metav1.ManagedFieldsEntry
+	if metadata, _ := patch["metadata"].(map[string]any); len(metadata) > 0 && !mentions(patch, "") && !mentions(metadata, "managedFields") {
+		managed = patched.GetManagedFields()
+		patched.SetManagedFields(nil)
+	}
+	copyNamed(named, patched, patch)
+
+	original, err := runtime.DefaultUnstructuredConverter.ToUnstructured(named)
+	if err != nil {
+		return nil, nil, err
+	}
+	names := maps.Clone(patch) // merging consumes the patch
+	merged, err := strategicpatch.StrategicMergeMapPatch(original, patch, named)
+	if err != nil {
+		return nil, nil, malformed(err)
+	}
+	named = emptyLike(object)
+	err = runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(merged, named, true)
+	if unknown, ok := runtime.AsStrictDecodingError(err); ok {
+		doubts = append(doubts, unknown.Errors()...)
+	} else if err != nil {
+		return nil, nil, unprocessable(err)
+	}
+	copyNamed(patched, named, names)
+	if managed != nil {
+		patched.SetManagedFields(managed)
+	}
+	return patched, doubts, nil
+}
+
+// mentions reports whether a patch may touch a field: it names it, or has a
+// directive such as $retainKeys.
+func mentions(patch map[string]any, name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(patch)), func(key string) bool {
+		return (name != "" && key == name) || strings.HasPrefix(key, "$")
+	})
+}
+
+// copyNamed copies the top-level fields that a patch mentions.
+func copyNamed(to, from store.Object, patch map[string]any) {
+	target, source := reflect.ValueOf(to).Elem(), reflect.ValueOf(from).Elem()
+	for i := range target.NumField() {
+		name, _, _ := strings.Cut(target.Type().Field(i).Tag.Get("json"), ",")
+		if name == "" || mentions(patch, name) { // an inlined field has no name
+			target.Field(i).Set(source.Field(i))
+		}
+	}
+}
+
+func emptyLike(object store.Object) store.Object {
+	return reflect.New(reflect.TypeOf(object).Elem()).Interface().(store.Object)
+}
+
+func malformed(err error) error {
+	return apierrors.NewBadRequest("the patch is malformed: " + err.Error())
+}
+
+// unprocessable reports a well-formed patch that does not fit its object.
+func unprocessable(err error) error {
+	cause := metav1.StatusCause{Type: metav1.CauseTypeFieldValueInvalid, Field: "patch", Message: err.Error()}
+	if mismatch := new(json.UnmarshalTypeError); errors.As(err, &mismatch) && mismatch.Field != "" {
+		cause.Field = mismatch.Field
+	}
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusUnprocessableEntity, Reason: metav1.StatusReasonInvalid,
+		Message: "the patch cannot be applied: " + err.Error(),
+		Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{cause}},
+	}}
+}
