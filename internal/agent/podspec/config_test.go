@@ -1,0 +1,105 @@
+package podspec_test
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+func TestPodIsLimitedOnlyIfEveryContainerIs(t *testing.T) {
+	got := podspec.PodResources(parsePod(t, `
+initContainers: [{name: i, resources: {limits: {cpu: 1, memory: 3Ki}}}]
+containers:
+- {name: a, resources: {requests: {cpu: 100m}, limits: {cpu: 1, memory: 1Ki}}}
+- {name: b, resources: {requests: {cpu: 50m}, limits: {memory: 1Ki}}}`))
+	if want := (runtime.Resources{CPURequestMillis: 150, MemoryLimitBytes: 3072}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestHostname(t *testing.T) {
+	for spec, want := range map[string]string{
+		"subdomain: s": "web", "hostname: h": "h", "hostnameOverride: o.test": "o.test",
+		"{subdomain: s, setHostnameAsFQDN: true}":       "web.s.shop.svc.c.local",
+		"hostname: " + strings.Repeat("a", 62) + "-bcd": strings.Repeat("a", 62),
+	} {
+		if got, err := podspec.Sandbox(parsePod(t, spec), "c.local"); err != nil || got.Hostname != want {
+			t.Errorf("%s: got %q, %v", spec, got.Hostname, err)
+		}
+	}
+}
+
+func TestSecurityMerges(t *testing.T) {
+	pod := parsePod(t, `
+securityContext: {runAsUser: 1, runAsGroup: 2, fsGroup: 3, supplementalGroups: [4], seccompProfile: {type: RuntimeDefault}}
+containers: [{name: a, securityContext: {runAsUser: 5, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}}]`)
+	got, err := podspec.Security(pod, &pod.Spec.Containers[0], runtime.Image{})
+	want := runtime.Security{
+		User: new(int64(5)), Group: new(int64(2)), SupplementalGroups: []int64{4, 3},
+		NoNewPrivileges: true, ReadOnlyRoot: true, DefaultSeccomp: true, DropCapabilities: []corev1.Capability{"ALL"},
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestRunAsNonRoot(t *testing.T) {
+	for _, tc := range []struct {
+		context, imageUser string
+		allowed            bool
+	}{
+		{"{}", "", false}, {"{}", "0:5", false}, {"{}", "00", false}, {"{}", "nobody", false}, {"{}", "4294967296", false},
+		{"{runAsUser: 0}", "1000", false}, {"{}", "1000:0", true}, {"{runAsUser: 1}", "root", true}, {"{runAsNonRoot: false}", "", true},
+	} {
+		pod := parsePod(t, "securityContext: {runAsNonRoot: true}\ncontainers: [{securityContext: "+tc.context+"}]")
+		if _, err := podspec.Security(pod, &pod.Spec.Containers[0], runtime.Image{User: tc.imageUser}); (err == nil) != tc.allowed {
+			t.Errorf("%+v: %v", tc, err)
+		}
+	}
+}
+
+func TestReview(t *testing.T) {
+	got := podspec.Review(parsePod(t, `
+hostUsers: false
+securityContext: {seLinuxOptions: {}, seccompProfile: {type: RuntimeDefault}}
+volumes: [{name: a, emptyDir: {medium: Memory, sizeLimit: 1Mi}}, {name: b, persistentVolumeClaim: {claimName: c}}]
+containers:
+- name: app
+  ports: [{containerPort: 80}, {containerPort: 81, hostPort: 81}]
+  securityContext: {appArmorProfile: {type: RuntimeDefault}}`))
+	want := podspec.Findings{
+		Refused: []string{"spec.hostUsers", "spec.volumes[1].persistentVolumeClaim", "spec.containers[0].securityContext.appArmorProfile"},
+		Ignored: []string{"spec.containers[0].ports[1].hostPort"},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func pullSecret(kind corev1.SecretType, content string) *corev1.Secret {
+	return &corev1.Secret{Type: kind, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(content), corev1.DockerConfigKey: []byte(content)}}
+}
+
+func TestCredentials(t *testing.T) {
+	const entries = `{"a.test": {"auth": "dTpwOnE="}, "b.test": {"username": "v", "password": "w"}}`
+	want := []runtime.Credential{{Registry: "a.test", Username: "u", Password: "p:q"}, {Registry: "b.test", Username: "v", Password: "w"}}
+	for kind, content := range map[corev1.SecretType]string{
+		corev1.SecretTypeDockerConfigJson: "\ufeff{\"auths\": " + entries + "}\r\n",
+		corev1.SecretTypeDockercfg:        entries,
+	} {
+		if got, err := podspec.Credentials(pullSecret(kind, content)); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, %v", kind, got, err)
+		}
+	}
+	for _, content := range []string{`hunter2`, `{"a.test": {"auth": "hunter2"}}`} {
+		if _, err := podspec.Credentials(pullSecret(corev1.SecretTypeDockercfg, content)); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v", content, err)
+		}
+	}
+}

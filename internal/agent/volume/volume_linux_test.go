@@ -1,0 +1,241 @@
+package volume_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/agent/volume"
+	"github.com/proa-project/proa/internal/safefs"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// fixture is a store with one pod that has one volume.
+type fixture struct {
+	*volume.Store
+	pod    *corev1.Pod
+	volume *corev1.Volume
+	path   string
+}
+
+func newFixture(t *testing.T, spec string) fixture {
+	testenv.RequireRoot(t)
+	dir := t.TempDir()
+	t.Cleanup(func() { must(t, safefs.UnmountAll(dir)) })
+	store, err := volume.NewStore(dir)
+	must(t, err)
+	pod := &corev1.Pod{}
+	pod.UID, pod.Name = "uid", "web"
+	must(t, yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
+	path, _, err := store.Source(pod.UID, &pod.Spec.Volumes[0])
+	must(t, err)
+	return fixture{store, pod, &pod.Spec.Volumes[0], path}
+}
+
+func (f fixture) project(t *testing.T, data sources) error {
+	return f.Project(t.Context(), f.volume, podspec.Downward{Pod: f.pod}, data)
+}
+
+// sources is the data of every ConfigMap. There are no Secrets.
+type sources map[string]string
+
+func (s sources) ConfigMap(context.Context, string) (*corev1.ConfigMap, error) {
+	return &corev1.ConfigMap{Data: s}, nil
+}
+
+func (sources) Secret(_ context.Context, name string) (*corev1.Secret, error) {
+	return nil, apierrors.NewNotFound(corev1.Resource("secrets"), name)
+}
+
+func (sources) Token(context.Context, *corev1.ServiceAccountTokenProjection) (string, error) {
+	return "jwt", nil
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantFile(t *testing.T, path, want string) {
+	t.Helper()
+	if got, err := os.ReadFile(path); err != nil || string(got) != want {
+		t.Errorf("%s holds %q, %v; want %q", path, got, err, want)
+	}
+}
+
+func wantMode(t *testing.T, path string, mode fs.FileMode, group uint32) {
+	t.Helper()
+	info, err := os.Stat(path)
+	must(t, err)
+	if got := info.Sys().(*syscall.Stat_t).Gid; info.Mode() != mode || got != group {
+		t.Errorf("%s has mode %v and group %d, want %v and %d", path, info.Mode(), got, mode, group)
+	}
+}
+
+func TestProjectedVolume(t *testing.T) {
+	f := newFixture(t, `
+securityContext: {fsGroup: 7}
+volumes:
+- name: v
+  projected:
+    sources:
+    - configMap: {name: c, items: [{key: a, path: deep/er/a, mode: 0o100}]}
+    - secret: {name: s, optional: true}
+    - serviceAccountToken: {path: token}
+    - downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}}]}`)
+	must(t, f.project(t, sources{"a": "1"}))
+	wantFile(t, f.path+"/deep/er/a", "1")
+	wantFile(t, f.path+"/token", "jwt")
+	wantFile(t, f.path+"/name", "web")
+	wantMode(t, f.path+"/deep/er/a", 0o540, 7)
+	wantMode(t, f.path+"/token", 0o644, 7)
+
+	var disk unix.Statfs_t
+	if must(t, unix.Statfs(f.path, &disk)); disk.Type != unix.TMPFS_MAGIC {
+		t.Error("the volume is not in memory")
+	}
+	if err := f.project(t, sources{}); err == nil {
+		t.Error("a missing key was accepted")
+	}
+	wantFile(t, f.path+"/deep/er/a", "1")
+}
+
+func TestUpdateReplacesOnlyWhatChanged(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, configMap: {name: c}}]")
+	version := func(data sources) string {
+		must(t, f.project(t, data))
+		link, err := os.Readlink(f.path + "/..data")
+		must(t, err)
+		return link
+	}
+	if first := version(sources{"a": "1", "b": "2"}); first != version(sources{"a": "1", "b": "2"}) {
+		t.Error("the same content was written again")
+	}
+	last := version(sources{"a": "1"})
+	entries, err := os.ReadDir(f.path)
+	must(t, err)
+	for _, entry := range entries {
+		if name := entry.Name(); name != "a" && name != "..data" && name != last {
+			t.Errorf("%s was left behind", name)
+		}
+	}
+}
+
+func TestReadersSeeWholeVersions(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, configMap: {name: c}}]")
+	must(t, f.project(t, sources{"a": "0", "b": "0"}))
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	writer.Go(func() {
+		for i := range 100 {
+			if err := f.project(t, sources{"a": strconv.Itoa(i), "b": strconv.Itoa(i)}); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for range 500 {
+		version, err := os.Readlink(f.path + "/..data")
+		must(t, err)
+		a, errA := os.ReadFile(filepath.Join(f.path, version, "a"))
+		b, errB := os.ReadFile(filepath.Join(f.path, version, "b"))
+		if errA == nil && errB == nil && (len(a) == 0 || string(a) != string(b)) {
+			t.Fatalf("one version holds %q and %q", a, b)
+		}
+	}
+}
+
+func TestNoPathLeadsOut(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, configMap: {name: c}}]")
+	for _, key := range []string{"../x", "/x", "a/../../x", "..data", ""} {
+		if err := f.project(t, sources{key: "1"}); err == nil {
+			t.Errorf("the key %q was accepted", key)
+		}
+	}
+	for _, name := range []string{"..", "../x", "a/b", ".", ""} {
+		if path, _, err := f.Source(f.pod.UID, &corev1.Volume{Name: name}); err == nil {
+			t.Errorf("the volume %q is at %s", name, path)
+		}
+	}
+}
+
+func TestEmptyDirInMemory(t *testing.T) {
+	f := newFixture(t, "{securityContext: {fsGroup: 7}, volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 8Ki}}]}")
+	must(t, f.EmptyDir(f.pod, f.volume, 1<<20))
+	wantMode(t, f.path, fs.ModeDir|fs.ModeSetgid|0o777, 7)
+	must(t, os.WriteFile(f.path+"/kept", []byte("1"), 0o600))
+	must(t, os.Chmod(f.path, 0o700))
+
+	must(t, f.EmptyDir(f.pod, f.volume, 1<<20))
+	wantFile(t, f.path+"/kept", "1")
+	wantMode(t, f.path, fs.ModeDir|0o700, 7)
+	if err := os.WriteFile(f.path+"/big", make([]byte, 16<<10), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("writing past the limit: %v", err)
+	}
+
+	must(t, f.Remove(f.pod.UID))
+	if uids, err := f.Pods(); err != nil || len(uids) > 0 {
+		t.Errorf("the store still has %v, %v", uids, err)
+	}
+}
+
+func TestSubPathStaysInItsVolume(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, emptyDir: {}}]")
+	must(t, f.EmptyDir(f.pod, f.volume, 0))
+	outside := t.TempDir()
+	must(t, os.WriteFile(outside+"/private", nil, 0o600))
+	must(t, os.Symlink(outside, f.path+"/link"))
+	for _, subPath := range []string{"link", "link/private", "..", outside} {
+		if target, err := f.SubPath(f.pod.UID, "app.0", f.path, subPath); err == nil {
+			t.Errorf("%s was mounted at %s", subPath, target)
+		}
+	}
+
+	target, err := f.SubPath(f.pod.UID, "app.0", f.path, "new/dir")
+	must(t, err)
+	wantMode(t, target, fs.ModeDir|0o777, 0)
+	must(t, os.WriteFile(target+"/file", []byte("1"), 0o600))
+	wantFile(t, f.path+"/new/dir/file", "1")
+}
+
+func TestRemoveSparesAHostPath(t *testing.T) {
+	data := t.TempDir()
+	f := newFixture(t, "volumes: [{name: v, hostPath: {path: "+data+"}}]")
+	target, err := f.SubPath(f.pod.UID, "app.0", f.path, "sub")
+	must(t, err)
+	must(t, os.WriteFile(target+"/file", []byte("1"), 0o600))
+	must(t, f.Remove(f.pod.UID))
+	wantFile(t, data+"/sub/file", "1")
+}
+
+func TestHostPathTypes(t *testing.T) {
+	dir := t.TempDir()
+	for _, tc := range []struct {
+		name string
+		kind corev1.HostPathType
+		ok   bool
+	}{
+		{"d", corev1.HostPathDirectory, false}, {"d", corev1.HostPathDirectoryOrCreate, true}, {"d", corev1.HostPathDirectory, true},
+		{"d", corev1.HostPathFile, false}, {"f", corev1.HostPathFileOrCreate, true}, {"f", corev1.HostPathFile, true},
+		{"f", corev1.HostPathSocket, false}, {"f", corev1.HostPathUnset, true}, {"none/f", corev1.HostPathFileOrCreate, false},
+	} {
+		if err := volume.HostPath(&corev1.HostPathVolumeSource{Path: filepath.Join(dir, tc.name), Type: &tc.kind}); (err == nil) != tc.ok {
+			t.Errorf("%+v: %v", tc, err)
+		}
+	}
+}
