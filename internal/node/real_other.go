@@ -1,0 +1,28 @@
+//go:build !linux
+
+package node
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+
+	"github.com/proa-project/proa/internal/runtime/builtin"
+)
+
+// Node cannot be opened off Linux.
+type Node struct{}
+
+// Check fails: containers need Linux.
+func Check() error { return builtin.Check() }
+
+// Open fails as Check does.
+func Open(context.Context, Config) (*Node, error) { return nil, Check() }
+
+// Reset does nothing, since nothing can have run.
+func Reset(context.Context, string) error { return nil }
+
+func (*Node) Run(context.Context) error                   { return Check() }
+func (*Node) Handler() http.Handler                       { return http.NotFoundHandler() }
+func (*Node) Gateway(context.Context) (netip.Addr, error) { return netip.Addr{}, Check() }
+func (*Node) Close() error                                { return nil }
