@@ -1,0 +1,222 @@
+// Package placement decides where pods go. It does no I/O: a caller tells a
+// Cluster of nodes and pods as they change, and asks it for a Plan.
+package placement
+
+import (
+	"cmp"
+	"container/list"
+	"maps"
+
+	"github.com/tidwall/btree"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Cluster is what placement knows of a cluster. It keeps the objects that it is
+// given, and never changes them. It is not safe for concurrent use.
+type Cluster struct {
+	schedulerName string
+
+	nodes      []*node          // those that exist, each at its slot
+	nodeByName map[string]*node // also those that only pods name
+	topologies map[string]*topology
+	namespaces map[string]labels.Set
+
+	pods   map[types.UID]*pod
+	shapes map[string]*shape
+	// opinionated holds the shapes with inter-pod affinity, which every other pod must consult.
+	opinionated map[*shape]struct{}
+	// siblings counts, for each controller, its pods on each node.
+	siblings map[types.UID]map[*node]int
+
+	// A shape with waiting pods is in ready, or in blocked, or in both if pods have
+	// joined it that are yet to be told why they wait.
+	ready   *btree.BTreeG[*shape]
+	blocked map[*shape]struct{}
+	changes change // since the last plan
+	tickets uint64
+
+	cursor   int       // the slot at which the next search starts
+	verdicts []verdict // the placer's, kept to spare allocating them
+}
+
+// change is a set of the kinds of event that can make room for a pod.
+type change uint8
+
+const (
+	nodeChanged change = 1 << iota // a node came or went, or its labels, taints or size changed
+	podLeft                        // a pod left a node, or changed while on it
+	podArrived                     // a pod came to a node, or changed while on it
+)
+
+// pod is a pod that is on a node, or is ours to put on one.
+type pod struct {
+	object *corev1.Pod
+	shape  *shape
+	node   *node         // where it is, or is assumed to be
+	ticket *list.Element // its place among its shape's waiting pods, if it waits
+	told   string        // the last refusal that a plan gave for it
+}
+
+// NewCluster returns an empty cluster, which places the pods that name a scheduler.
+func NewCluster(schedulerName string) *Cluster {
+	return &Cluster{
+		schedulerName: schedulerName,
+		nodeByName:    map[string]*node{},
+		topologies:    map[string]*topology{},
+		namespaces:    map[string]labels.Set{},
+		pods:          map[types.UID]*pod{},
+		shapes:        map[string]*shape{},
+		opinionated:   map[*shape]struct{}{},
+		siblings:      map[types.UID]map[*node]int{},
+		blocked:       map[*shape]struct{}{},
+		ready: btree.NewBTreeGOptions(func(a, b *shape) bool {
+			return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.ticket, b.ticket)) < 0
+		}, btree.Options{NoLocks: true}),
+	}
+}
+
+// SetNamespace adds or updates a namespace, whose labels pod affinity can select by.
+func (c *Cluster) SetNamespace(namespace *corev1.Namespace) {
+	if !maps.Equal(c.namespaces[namespace.Name], namespace.Labels) {
+		c.namespaces[namespace.Name] = namespace.Labels
+		c.changes |= podLeft | podArrived // to a selector, that is what its pods have done
+	}
+}
+
+// RemoveNamespace forgets a namespace.
+func (c *Cluster) RemoveNamespace(name string) { delete(c.namespaces, name) }
+
+// SetPod adds or updates a pod. One that a plan has placed stays assumed on its
+// node until it is seen to be bound, or is withdrawn.
+func (c *Cluster) SetPod(object *corev1.Pod) {
+	if !c.concerns(object) {
+		c.RemovePod(object.UID)
+		return
+	}
+	p, known := c.pods[object.UID]
+	if !known {
+		p = &pod{object: object, shape: c.acquireShape(object)}
+		c.pods[object.UID] = p
+	}
+	if !sameShape(p.object, object) {
+		c.reshape(p, c.acquireShape(object))
+	}
+	p.object = object
+	switch name := object.Spec.NodeName; {
+	case name == "" && !known:
+		c.enqueue(p)
+	case name != "" && (p.node == nil || p.node.name != name):
+		c.lift(p)
+		c.put(p, c.nodeNamed(name))
+	}
+}
+
+// concerns reports whether a pod takes up room, or waits for this scheduler.
+func (c *Cluster) concerns(object *corev1.Pod) bool {
+	if object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed {
+		return false
+	}
+	return object.Spec.NodeName != "" ||
+		(object.Spec.SchedulerName == c.schedulerName && object.DeletionTimestamp == nil && len(object.Spec.SchedulingGates) == 0)
+}
+
+// RemovePod forgets a pod.
+func (c *Cluster) RemovePod(uid types.UID) {
+	if p := c.pods[uid]; p != nil {
+		c.lift(p)
+		c.releaseShape(p.shape)
+		delete(c.pods, uid)
+	}
+}
+
+// Withdraw takes back a placement that could not be carried out. The pod is then
+// left out of plans until Retry.
+func (c *Cluster) Withdraw(uid types.UID) {
+	if p := c.pods[uid]; p != nil && p.object.Spec.NodeName == "" {
+		c.lift(p)
+	}
+}
+
+// Retry sends a pod that is on no node to the end of the queue, so that a plan
+// will place it or refuse it anew.
+func (c *Cluster) Retry(uid types.UID) {
+	if p := c.pods[uid]; p != nil && p.node == nil {
+		c.lift(p)
+		c.enqueue(p)
+	}
+}
+
+// reshape gives a pod a shape that was acquired for it, and leaves it where it is.
+func (c *Cluster) reshape(p *pod, to *shape) {
+	from, n, waits := p.shape, p.node, p.ticket != nil
+	if to != from {
+		c.lift(p)
+		p.shape = to
+		if n != nil {
+			c.put(p, c.nodeNamed(n.name))
+		} else if waits {
+			c.enqueue(p)
+		}
+	}
+	c.releaseShape(from)
+}
+
+func (c *Cluster) enqueue(p *pod) {
+	p.ticket, p.told = p.shape.waiting.PushBack(p), ""
+	c.ready.Set(p.shape)
+}
+
+// put places a pod that is nowhere on a node.
+func (c *Cluster) put(p *pod, n *node) {
+	p.node = n
+	c.count(p.shape, n, +1)
+	c.changes |= podArrived
+}
+
+// lift takes a pod off its node, or out of the queue.
+func (c *Cluster) lift(p *pod) {
+	s := p.shape
+	if p.ticket != nil {
+		s.waiting.Remove(p.ticket)
+		p.ticket = nil
+		if s.waiting.Len() == 0 {
+			c.ready.Delete(s)
+			delete(c.blocked, s)
+		}
+	}
+	if p.node != nil {
+		c.count(s, p.node, -1)
+		c.dropIfUnused(p.node)
+		p.node = nil
+		c.changes |= podLeft
+	}
+}
+
+// count adds pods of a shape to a node's sums, or takes them away.
+func (c *Cluster) count(s *shape, n *node, pods int) {
+	n.requested.add(&s.requests, int64(pods))
+	n.weighed.add(s.weight, int64(pods))
+	for _, port := range s.ports {
+		addCount(&n.ports, port, pods)
+	}
+	addCount(&s.placed, n, pods)
+	if s.owner != "" {
+		counts := c.siblings[s.owner]
+		addCount(&counts, n, pods)
+		if c.siblings[s.owner] = counts; len(counts) == 0 {
+			delete(c.siblings, s.owner)
+		}
+	}
+}
+
+// addCount changes a count in a map that holds no zeros, and may be nil.
+func addCount[K comparable, N int | int64](counts *map[K]N, key K, delta N) {
+	if *counts == nil {
+		*counts = map[K]N{}
+	}
+	if (*counts)[key] += delta; (*counts)[key] == 0 {
+		delete(*counts, key)
+	}
+}

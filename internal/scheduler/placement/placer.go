@@ -1,0 +1,77 @@
+package placement
+
+import "slices"
+
+// enoughCandidates ends the search for a pod that prefers no node by name or by
+// its neighbours. Each search starts where the last one ended, so all nodes get
+// their turn while a pod's cost does not grow with the cluster.
+const enoughCandidates = 100
+
+// placer places pods of one shape, one after another, and holds the work that
+// they share. It is void once anything else changes the cluster.
+type placer struct {
+	cluster *Cluster
+	shape   *shape
+
+	neighbours neighbours
+	limits     []skewLimit
+	crowding   []crowding
+	tracked    []*tally // all of the above, to which each placed pod is added
+
+	candidates []candidate
+}
+
+func (c *Cluster) newPlacer(s *shape) *placer {
+	c.verdicts = slices.Grow(c.verdicts[:0], len(c.nodes))[:len(c.nodes)]
+	clear(c.verdicts)
+	p := &placer{cluster: c, shape: s, candidates: make([]candidate, 0, min(len(c.nodes), enoughCandidates))}
+	p.findNeighbours()
+	p.findSpread()
+	return p
+}
+
+// track returns an empty tally that follows the pods which the placer places.
+func (p *placer) track(label string) *tally {
+	t := p.cluster.newTally(label)
+	p.tracked = append(p.tracked, t)
+	return t
+}
+
+// choose returns the best node for a pod, or nil if none can take it.
+func (p *placer) choose() *node {
+	for i := range p.limits {
+		p.limits[i].refresh()
+	}
+	c, enough := p.cluster, enoughCandidates
+	if p.shape.preferredNodes != nil || len(p.neighbours.liking.all) > 0 {
+		enough = len(c.nodes)
+	}
+	p.candidates = p.candidates[:0]
+	for range c.nodes {
+		if c.cursor >= len(c.nodes) {
+			c.cursor = 0
+		}
+		n := c.nodes[c.cursor]
+		c.cursor++
+		if p.filter(n) == none {
+			p.candidates = append(p.candidates, p.measure(n))
+		}
+		if len(p.candidates) == enough {
+			break
+		}
+	}
+	if len(p.candidates) == 0 {
+		return nil
+	}
+	return p.best(p.candidates)
+}
+
+// assume puts a waiting pod on the node that choose returned.
+func (p *placer) assume(waiting *pod, n *node) {
+	p.cluster.lift(waiting)
+	p.cluster.put(waiting, n)
+	for _, t := range p.tracked {
+		t.add(n, t.own)
+	}
+	p.neighbours.founder = false
+}

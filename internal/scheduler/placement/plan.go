@@ -1,0 +1,90 @@
+package placement
+
+import corev1 "k8s.io/api/core/v1"
+
+// Plan is what should be done about the waiting pods.
+type Plan struct {
+	Bindings []Binding
+	// Refusals holds the pods that fit nowhere, unless an earlier plan gave the
+	// same reason for them. A pod may be refused and then bound in one plan.
+	Refusals []Refusal
+}
+
+// Binding puts a pod on a node.
+type Binding struct {
+	Pod  *corev1.Pod
+	Node string
+}
+
+// Refusal says why a pod fits on no node.
+type Refusal struct {
+	Pod     *corev1.Pod
+	Message string
+}
+
+// Plan places up to limit waiting pods, those of higher priority first, and
+// assumes that they are where it put them. If it places fewer, no pod that still
+// waits fits anywhere. A refused pod costs nothing until an obstacle changes.
+func (c *Cluster) Plan(limit int) (plan Plan) {
+	for len(plan.Bindings) < limit {
+		c.unblock()
+		s, ok := c.ready.PopMin()
+		if !ok {
+			break
+		}
+		if _, blocked := c.blocked[s]; blocked {
+			s.refuseNewcomers(&plan)
+		} else {
+			c.place(s, limit, &plan)
+		}
+	}
+	return plan
+}
+
+// unblock readies the shapes that the latest changes may have made room for.
+func (c *Cluster) unblock() {
+	if c.changes == 0 {
+		return
+	}
+	for s := range c.blocked {
+		if s.awaits&c.changes != 0 {
+			delete(c.blocked, s)
+			c.ready.Set(s)
+		}
+	}
+	c.changes = 0
+}
+
+// place places a shape's pods until one is refused, which settles it for the rest.
+func (c *Cluster) place(s *shape, limit int, plan *Plan) {
+	p := c.newPlacer(s)
+	for s.waiting.Len() > 0 {
+		if len(plan.Bindings) == limit {
+			c.tickets++
+			s.ticket = c.tickets // others of its priority get a turn first
+			c.ready.Set(s)
+			return
+		}
+		n := p.choose()
+		if n == nil {
+			c.unblock() // its own placements are no reason to look at it again
+			s.refusal, s.awaits = p.explain()
+			c.blocked[s] = struct{}{}
+			s.refuseNewcomers(plan)
+			return
+		}
+		next := s.waiting.Front().Value.(*pod)
+		p.assume(next, n)
+		plan.Bindings = append(plan.Bindings, Binding{Pod: next.object, Node: n.name})
+	}
+}
+
+// refuseNewcomers refuses the waiting pods that have not heard the shape's latest
+// refusal. Those are always at the end of the queue.
+func (s *shape) refuseNewcomers(plan *Plan) {
+	for e := s.waiting.Back(); e != nil && e.Value.(*pod).told != s.refusal; e = e.Prev() {
+		p := e.Value.(*pod)
+		p.told = s.refusal
+		plan.Refusals = append(plan.Refusals, Refusal{Pod: p.object, Message: s.refusal})
+	}
+}

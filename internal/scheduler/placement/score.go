@@ -1,0 +1,93 @@
+package placement
+
+import "math"
+
+// A criterion is a measure of which more is better, and that only has meaning
+// relative to the other candidates.
+const (
+	byTaints = iota
+	byNodeAffinity
+	bySpread
+	byPodAffinity
+	criteria
+)
+
+// weights holds what the best candidate by a criterion gains over the worst.
+// They are upstream's, in a scale where each score of resources ranges up to 1.
+var weights = [criteria]float64{byTaints: 3, byNodeAffinity: 2, bySpread: 2, byPodAffinity: 2}
+
+// outsideSpread is the cost of lacking the label of a preferred spread rule.
+const outsideSpread = 1000
+
+// candidate is a node that can take the pod.
+type candidate struct {
+	node     *node
+	measures [criteria]float64
+}
+
+func (p *placer) measure(n *node) candidate {
+	v, c := p.judge(n), candidate{node: n}
+	c.measures[byTaints] = -float64(v.misgivings)
+	c.measures[byNodeAffinity] = float64(v.preference)
+	c.measures[byPodAffinity] = float64(p.neighbours.liking.at(n))
+	for _, crowd := range p.crowding {
+		if crowd.covers(n) {
+			c.measures[bySpread] -= crowd.cost * float64(crowd.at(n))
+		} else if crowd.strict {
+			c.measures[bySpread] -= outsideSpread
+		}
+	}
+	return c
+}
+
+// best returns the candidate with the highest score; of equals, the first.
+func (p *placer) best(candidates []candidate) (winner *node) {
+	low, high := candidates[0].measures, candidates[0].measures
+	for i := range candidates {
+		for k, measure := range &candidates[i].measures {
+			if measure < low[k] {
+				low[k] = measure
+			} else if measure > high[k] {
+				high[k] = measure
+			}
+		}
+	}
+	var scale [criteria]float64
+	for k := range scale {
+		if high[k] > low[k] {
+			scale[k] = weights[k] / (high[k] - low[k])
+		}
+	}
+	top := math.Inf(-1)
+	for i := range candidates {
+		c := &candidates[i]
+		score := leastAllocated(c.node, p.shape) + balanced(c.node, p.shape)
+		for k := range scale {
+			score += scale[k] * (c.measures[k] - low[k])
+		}
+		if score > top {
+			top, winner = score, c.node
+		}
+	}
+	return winner
+}
+
+// leastAllocated is the share of a node's CPU and memory that would stay free.
+func leastAllocated(n *node, s *shape) float64 {
+	return 1 - (share(n.weighed.cpu+s.weight.cpu, n.allocatable.cpu)+share(n.weighed.memory+s.weight.memory, n.allocatable.memory))/2
+}
+
+// balanced is highest if a node would have equal shares of its CPU and memory requested.
+func balanced(n *node, s *shape) float64 {
+	if s.requests.cpu == 0 && s.requests.memory == 0 {
+		return 0 // the pod would tip no node's balance
+	}
+	return 1 - math.Abs(share(n.requested.cpu+s.requests.cpu, n.allocatable.cpu)-share(n.requested.memory+s.requests.memory, n.allocatable.memory))/2
+}
+
+func share(part, whole int64) float64 {
+	if part >= whole {
+		return 1
+	}
+	return float64(part) / float64(whole)
+}

@@ -1,0 +1,146 @@
+package placement
+
+import (
+	"container/list"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
+)
+
+// shape is all that placement reads from a pod, parsed. Pods of one shape are
+// interchangeable, so they are parsed, queued, filtered and counted together.
+type shape struct {
+	key  string
+	pods int // that have the shape
+
+	namespace   string
+	labels      labels.Set
+	owner       types.UID // of the controller, if any
+	terminating bool
+	priority    int32
+
+	requests resources
+	weight   weight
+	ports    []hostPort
+
+	tolerations    []corev1.Toleration
+	requiredNodes  nodeaffinity.RequiredNodeAffinity
+	preferredNodes *nodeaffinity.PreferredSchedulingTerms // nil if there are none
+	affinity       podAffinity
+	spreads        []spreadRule
+
+	placed  map[*node]int
+	waiting list.List // of *pod, oldest first
+	ticket  uint64    // orders shapes of one priority
+	// While the shape is blocked, refusal says why, and awaits what might help.
+	refusal string
+	awaits  change
+}
+
+// sameShape is a quick test that two versions of a pod have one shape. It errs
+// toward no. Until a pod's spec has changed, its status cannot tell of a resize.
+func sameShape(a, b *corev1.Pod) bool {
+	return a == b || (a.Generation == 1 && b.Generation == 1 && ownerOf(a) == ownerOf(b) && maps.Equal(a.Labels, b.Labels))
+}
+
+func ownerOf(object *corev1.Pod) types.UID {
+	if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
+		return ref.UID
+	}
+	return ""
+}
+
+// acquireShape returns a pod's shape, which lasts until a matching releaseShape.
+func (c *Cluster) acquireShape(object *corev1.Pod) *shape {
+	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: true})
+	ports := hostPortsOf(&object.Spec)
+	key := shapeKey(object, requests, ports)
+	s := c.shapes[key]
+	if s == nil {
+		c.tickets++
+		s = newShape(object, requests, ports)
+		s.key, s.ticket = key, c.tickets
+		c.shapes[key] = s
+		if !s.affinity.empty() {
+			c.opinionated[s] = struct{}{}
+		}
+	}
+	s.pods++
+	return s
+}
+
+func (c *Cluster) releaseShape(s *shape) {
+	if s.pods--; s.pods == 0 {
+		delete(c.shapes, s.key)
+		delete(c.opinionated, s)
+	}
+}
+
+// shapeKey encodes everything that newShape reads.
+func shapeKey(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort) string {
+	spec := &object.Spec
+	essence := corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Labels: object.Labels, UID: ownerOf(object)},
+		Spec: corev1.PodSpec{
+			Priority: spec.Priority, Overhead: requests, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity,
+			Tolerations: spec.Tolerations, TopologySpreadConstraints: spec.TopologySpreadConstraints,
+		},
+	}
+	if object.DeletionTimestamp != nil {
+		essence.DeletionTimestamp = &metav1.Time{}
+	}
+	key, _ := essence.Marshal() // fails for no value of these fields
+	if len(ports) > 0 {
+		key = fmt.Append(key, ports)
+	}
+	return string(key)
+}
+
+func newShape(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort) *shape {
+	s := &shape{
+		namespace: object.Namespace, labels: object.Labels, owner: ownerOf(object),
+		terminating: object.DeletionTimestamp != nil, priority: ptr.Deref(object.Spec.Priority, 0),
+		requests: resourcesOf(requests), ports: ports,
+		tolerations: object.Spec.Tolerations, requiredNodes: nodeaffinity.GetRequiredNodeAffinity(object),
+		affinity: podAffinityOf(object), spreads: spreadRulesOf(object),
+	}
+	s.requests.pods = 1
+	s.weight = weightOf(&s.requests)
+	if affinity := object.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		if terms := affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution; len(terms) > 0 {
+			s.preferredNodes, _ = nodeaffinity.NewPreferredSchedulingTerms(terms) // terms that do not parse prefer nothing
+		}
+	}
+	return s
+}
+
+// selectorOf parses a label selector, and narrows it to the pods that have the
+// same, or other, values than own for some keys. If it is nil or does not parse,
+// the result selects nothing.
+func selectorOf(selector *metav1.LabelSelector, own map[string]string, same, other []string) labels.Selector {
+	if selector == nil {
+		return labels.Nothing()
+	}
+	selector = selector.DeepCopy()
+	narrow := func(keys []string, operator metav1.LabelSelectorOperator) {
+		for _, key := range keys {
+			if value, ok := own[key]; ok {
+				selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
+			}
+		}
+	}
+	narrow(same, metav1.LabelSelectorOpIn)
+	narrow(other, metav1.LabelSelectorOpNotIn)
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}

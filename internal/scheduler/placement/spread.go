@@ -1,0 +1,145 @@
+package placement
+
+import (
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+)
+
+// spreadRule is a topology spread constraint.
+type spreadRule struct {
+	label                        string
+	pods                         labels.Selector
+	required                     bool
+	maxSkew, minDomains          int32
+	honorsAffinity, honorsTaints bool
+}
+
+func spreadRulesOf(object *corev1.Pod) (rules []spreadRule) {
+	for _, constraint := range object.Spec.TopologySpreadConstraints {
+		rules = append(rules, spreadRule{
+			label:    constraint.TopologyKey,
+			pods:     selectorOf(constraint.LabelSelector, object.Labels, constraint.MatchLabelKeys, nil),
+			required: constraint.WhenUnsatisfiable != corev1.ScheduleAnyway,
+			maxSkew:  constraint.MaxSkew, minDomains: ptr.Deref(constraint.MinDomains, 1),
+			honorsAffinity: !ptr.Equal(constraint.NodeAffinityPolicy, ptr.To(corev1.NodeInclusionPolicyIgnore)),
+			honorsTaints:   ptr.Equal(constraint.NodeTaintsPolicy, ptr.To(corev1.NodeInclusionPolicyHonor)),
+		})
+	}
+	return rules
+}
+
+// skewLimit is a required spread rule, with the pods that it counts.
+type skewLimit struct {
+	*tally
+	rule     *spreadRule
+	eligible []int32 // the domains that have a node which the rule counts
+	ceiling  int32   // the most pods that a domain may hold
+}
+
+// crowding is a preference for the domains that hold few pods.
+type crowding struct {
+	*tally
+	// cost is that of one pod. It grows with the number of domains, so that a pod
+	// on the same node counts for more than one in the same zone.
+	cost float64
+	// strict counts it against a node to be in no domain.
+	strict bool
+}
+
+func newCrowding(t *tally, strict bool) crowding {
+	return crowding{tally: t, cost: math.Log(float64(t.domains + 2)), strict: strict}
+}
+
+func (p *placer) findSpread() {
+	s := p.shape
+	for i := range s.spreads {
+		rule := &s.spreads[i]
+		counted := p.countedNodes(rule)
+		t := p.countSpread(rule, counted)
+		if !rule.required {
+			p.crowding = append(p.crowding, newCrowding(t, true))
+			continue
+		}
+		limit, seen := skewLimit{tally: t, rule: rule}, make([]bool, t.domains)
+		for slot, domain := range t.domainOf {
+			if counted[slot] && !seen[domain] {
+				seen[domain], limit.eligible = true, append(limit.eligible, domain)
+			}
+		}
+		p.limits = append(p.limits, limit)
+	}
+	if len(s.spreads) > 0 || s.owner == "" {
+		return
+	}
+	// Without rules of its own, a pod prefers to be away from its controller's others.
+	for _, label := range [...]string{eachNode, corev1.LabelTopologyZone} {
+		t := p.track(label)
+		t.own = 1
+		for n, pods := range p.cluster.siblings[s.owner] {
+			t.add(n, int32(pods))
+		}
+		p.crowding = append(p.crowding, newCrowding(t, false))
+	}
+}
+
+// countedNodes returns, by slot, whether a rule takes a node into account. The
+// node needs the labels of all the shape's rules that are as binding.
+func (p *placer) countedNodes(rule *spreadRule) []bool {
+	var needed []*topology
+	for _, other := range p.shape.spreads {
+		if other.required == rule.required {
+			needed = append(needed, p.cluster.topology(other.label))
+		}
+	}
+	counted := make([]bool, len(p.cluster.nodes))
+	for slot, n := range p.cluster.nodes {
+		v := p.judge(n)
+		counted[slot] = (!rule.honorsAffinity || v.selected) && (!rule.honorsTaints || v.tolerated) &&
+			!slices.ContainsFunc(needed, func(t *topology) bool { return t.domainOf[slot] == noDomain })
+	}
+	return counted
+}
+
+func (p *placer) countSpread(rule *spreadRule, counted []bool) *tally {
+	t := p.track(rule.label)
+	if rule.pods.Matches(p.shape.labels) {
+		t.own = 1
+	}
+	for _, other := range p.cluster.shapes {
+		if other.namespace != p.shape.namespace || other.terminating || !rule.pods.Matches(other.labels) {
+			continue
+		}
+		for n, pods := range other.placed {
+			if n.object != nil && counted[n.slot] {
+				t.add(n, int32(pods))
+			}
+		}
+	}
+	return t
+}
+
+// refresh must be called whenever the sums have changed.
+func (l *skewLimit) refresh() {
+	var fewest int32
+	if len(l.eligible) >= int(max(l.rule.minDomains, 1)) {
+		fewest = math.MaxInt32
+		for _, domain := range l.eligible {
+			fewest = min(fewest, l.sums[domain])
+		}
+	}
+	l.ceiling = fewest + min(l.rule.maxSkew, math.MaxInt32-fewest)
+}
+
+func (l *skewLimit) filter(n *node) obstacle {
+	switch {
+	case !l.covers(n):
+		return noSpreadLabel
+	case l.at(n)+l.own > l.ceiling:
+		return tooSkewed
+	}
+	return none
+}

@@ -1,0 +1,53 @@
+package scheduler
+
+import (
+	"iter"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// report tells a pod why it has no node.
+type report struct {
+	pod             *corev1.Pod
+	reason, message string
+}
+
+// reports queues at most one report for each pod, the latest, and never lets two
+// for one pod be written at once.
+type reports struct {
+	latest  map[types.UID]report
+	order   []types.UID
+	writing map[types.UID]bool
+}
+
+func (q *reports) add(r report) {
+	if q.latest == nil {
+		q.latest, q.writing = map[types.UID]report{}, map[types.UID]bool{}
+	}
+	if _, queued := q.latest[r.pod.UID]; !queued {
+		q.order = append(q.order, r.pod.UID)
+	}
+	q.latest[r.pod.UID] = r
+}
+
+func (q *reports) cancel(uid types.UID) { delete(q.latest, uid) }
+
+// start yields reports until limit are being written. Each needs a call of finish.
+func (q *reports) start(limit int) iter.Seq[report] {
+	return func(yield func(report) bool) {
+		for len(q.order) > 0 && len(q.writing) < limit && !q.writing[q.order[0]] {
+			r, queued := q.latest[q.order[0]]
+			if q.order = q.order[1:]; !queued {
+				continue
+			}
+			delete(q.latest, r.pod.UID)
+			q.writing[r.pod.UID] = true
+			if !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+func (q *reports) finish(r report) { delete(q.writing, r.pod.UID) }
