@@ -15,6 +15,12 @@ import (
 
 	"github.com/proa-project/proa/internal/controllers/aggregation"
 	"github.com/proa-project/proa/internal/controllers/control"
+	"github.com/proa-project/proa/internal/controllers/deployment"
+	"github.com/proa-project/proa/internal/controllers/endpointslice"
+	"github.com/proa-project/proa/internal/controllers/garbage"
+	"github.com/proa-project/proa/internal/controllers/namespace"
+	"github.com/proa-project/proa/internal/controllers/node"
+	"github.com/proa-project/proa/internal/controllers/replicaset"
 	"github.com/proa-project/proa/internal/controllers/rootca"
 	"github.com/proa-project/proa/internal/controllers/serviceaccount"
 	"github.com/proa-project/proa/internal/registry"
@@ -78,5 +84,15 @@ func builtin(config Config) []control.Runnable {
 		serviceaccount.New(),
 		rootca.New(config.RootCA),
 		aggregation.New(),
+		namespace.New(),
+		garbage.New(),
+		deployment.New(),
+		replicaset.New(),
+		endpointslice.New(),
+		node.Ranges(config.ClusterCIDRs),
+		node.Health(),
+		node.Evacuation(),
+		node.TaintEviction(),
+		node.StrandedPods(),
 	}
 }

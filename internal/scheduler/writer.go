@@ -3,14 +3,13 @@ package scheduler
 import (
 	"context"
 	"log/slog"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/controllers/events"
+	"github.com/proa-project/proa/internal/controllers/pods"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/scheduler/placement"
 	"github.com/proa-project/proa/internal/store"
@@ -49,30 +48,13 @@ func (w *writer) report(ctx context.Context, r report) error {
 	}
 	_, err := registry.Amend(ctx, w.client, pod, "status", func(pod *corev1.Pod) {
 		if pod.Spec.NodeName == "" {
-			setNotScheduled(pod, r, metav1.NewTime(w.clock.Now()))
+			pods.SetCondition(pod, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: r.reason, Message: r.message}, w.clock.Now())
 		}
 	})
 	if err != nil {
 		w.log.Debug("a pod was not told why it waits", "pod", store.KeyOf(pod), "error", err)
 	}
 	return err
-}
-
-func setNotScheduled(pod *corev1.Pod, r report, now metav1.Time) {
-	condition := corev1.PodCondition{
-		Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: r.reason, Message: r.message,
-		ObservedGeneration: r.pod.Generation, LastTransitionTime: now,
-	}
-	conditions := pod.Status.Conditions
-	i := slices.IndexFunc(conditions, func(c corev1.PodCondition) bool { return c.Type == condition.Type })
-	if i < 0 {
-		pod.Status.Conditions = append(conditions, condition)
-		return
-	}
-	if conditions[i].Status == condition.Status && !conditions[i].LastTransitionTime.IsZero() {
-		condition.LastTransitionTime = conditions[i].LastTransitionTime
-	}
-	conditions[i] = condition
 }
 
 func (w *writer) warnIgnored(pod *corev1.Pod, field string) {

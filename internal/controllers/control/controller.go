@@ -76,7 +76,12 @@ type Pass struct {
 	View
 	Client *registry.Client
 	Events *events.Recorder
+
+	store *store.Store
 }
+
+// Latest returns a new snapshot, which holds the writes that the pass has made.
+func (p *Pass) Latest() *store.Snapshot { return p.store.Snapshot() }
 
 // Never is what Reconcile returns to sleep until it is woken.
 var Never time.Time

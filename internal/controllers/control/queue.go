@@ -115,8 +115,8 @@ func (q *queue[K]) pass(ctx context.Context, key K) (again time.Time, err error)
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	view := q.manager.view(q.manager.registry.Store().Snapshot())
-	return q.Reconcile(ctx, &Pass{View: view, Client: q.client, Events: q.events}, key)
+	s := q.manager.registry.Store()
+	return q.Reconcile(ctx, &Pass{View: q.manager.view(s.Snapshot()), Client: q.client, Events: q.events, store: s}, key)
 }
 
 func (q *queue[K]) finish(t *task[K], again time.Time, err error) {

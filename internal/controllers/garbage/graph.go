@@ -1,0 +1,109 @@
+package garbage
+
+import (
+	"iter"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/controllers/control"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// ownerState is what a reference leads to.
+type ownerState int
+
+const (
+	// present also stands for an owner whose kind is not served, since nothing
+	// shows that it is gone.
+	present ownerState = iota
+	absent
+	waiting   // for its dependents to be deleted
+	misplaced // namespaced, while the dependent is not
+)
+
+func (k key) in(snapshot *store.Snapshot) store.Object {
+	if entry := snapshot.Table(k.kind.Storage).Get(k.Key); entry != nil {
+		return entry.Object
+	}
+	return nil
+}
+
+func resolve(view *control.View, dependent store.Object, ref metav1.OwnerReference) (key, ownerState) {
+	k := key{view.Kinds.ByKind(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()), store.Key{Name: ref.Name}}
+	if k.kind == nil {
+		return k, present
+	}
+	if k.kind.Namespaced {
+		if k.Namespace = dependent.GetNamespace(); k.Namespace == "" {
+			return k, misplaced
+		}
+	}
+	switch owner := k.in(view.Snapshot); {
+	case owner == nil || owner.GetUID() != ref.UID:
+		return k, absent
+	case awaitsDependents(owner):
+		return k, waiting
+	}
+	return k, present
+}
+
+func awaitsDependents(object store.Object) bool {
+	return object.GetDeletionTimestamp() != nil && slices.Contains(object.GetFinalizers(), metav1.FinalizerDeleteDependents)
+}
+
+func orphansDependents(object store.Object) bool {
+	return object.GetDeletionTimestamp() != nil && slices.Contains(object.GetFinalizers(), metav1.FinalizerOrphanDependents)
+}
+
+func hasDependents(snapshot *store.Snapshot, owner store.Object) bool {
+	for range snapshot.Dependents(owner.GetUID()) {
+		return true
+	}
+	return false
+}
+
+func blocks(ref metav1.OwnerReference) bool {
+	return ref.BlockOwnerDeletion != nil && *ref.BlockOwnerDeletion
+}
+
+// blockers yields the dependents that a foreground deletion of owner waits for.
+func blockers(snapshot *store.Snapshot, owner store.Object) iter.Seq[store.Object] {
+	blocksOwner := func(ref metav1.OwnerReference) bool { return ref.UID == owner.GetUID() && blocks(ref) }
+	return func(yield func(store.Object) bool) {
+		for _, dependent := range snapshot.Dependents(owner.GetUID()) {
+			if slices.ContainsFunc(dependent.GetOwnerReferences(), blocksOwner) && !yield(dependent) {
+				return
+			}
+		}
+	}
+}
+
+// blocked reports whether owner has a dependent to wait for. One that waits for
+// owner in its turn does not count, or a cycle would wait for ever.
+func blocked(snapshot *store.Snapshot, owner store.Object) bool {
+	for dependent := range blockers(snapshot, owner) {
+		if !waitsFor(snapshot, dependent, owner.GetUID(), map[types.UID]bool{}) {
+			return true
+		}
+	}
+	return false
+}
+
+func waitsFor(snapshot *store.Snapshot, object store.Object, target types.UID, visited map[types.UID]bool) bool {
+	if object.GetUID() == target {
+		return true
+	}
+	if !awaitsDependents(object) || visited[object.GetUID()] {
+		return false
+	}
+	visited[object.GetUID()] = true
+	for dependent := range blockers(snapshot, object) {
+		if waitsFor(snapshot, dependent, target, visited) {
+			return true
+		}
+	}
+	return false
+}
