@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -16,6 +17,14 @@ import (
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/proxy"
 )
+
+// TestMain makes runs repeatable. The command line may still choose another seed.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func newTable() *proxy.Table {
 	node := proxy.Node{Name: "here", Addresses: catalog.ParseAddrs("192.0.2.1", "2001:db8::1")}
