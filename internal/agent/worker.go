@@ -176,9 +176,7 @@ func (w *worker) carryOut(plan lifecycle.Plan, gone bool) {
 		})
 	}
 	for _, task := range plan.Cancel {
-		if cancel := w.cancels[task]; cancel != nil { // nil if it was answered in the same step
-			cancel()
-		}
+		w.cancels[task]()
 	}
 	if !gone {
 		for _, event := range plan.Events {

@@ -120,6 +120,8 @@ func (m *Machine) Done(task Task, result Result, now time.Time) {
 	f := m.flights[task]
 	delete(m.flights, task)
 	if f == nil || f.cancelled {
+		// A cancellation that is not yet delivered would hit the task's next action.
+		m.plan.Cancel = slices.DeleteFunc(m.plan.Cancel, func(t Task) bool { return t == task })
 		return
 	}
 	c := m.container(task.Name)

@@ -152,6 +152,18 @@ func (w *world) check(line, command, want string) {
 	}
 }
 
+func TestCancellationSparesTheNextAction(t *testing.T) {
+	w := newWorld(t, parsePod(t, "containers: [{name: app, image: old, imagePullPolicy: Always}]"))
+	w.run("hold PullImage app")
+	w.run("skip")
+	w.run("image new")
+	pull := lifecycle.Task{Kind: lifecycle.PullImage, Name: "app"}
+	w.machine.Done(pull, lifecycle.Result{}, w.now)
+	if plan := w.machine.Step(w.now); len(plan.Start) != 1 || plan.Start[0].Task != pull || len(plan.Cancel) > 0 {
+		t.Errorf("the plan is %+v", plan)
+	}
+}
+
 // TestAnyHistoryEndsCleanly relies on the world's invariants throughout, and
 // then requires that a deleted pod leaves nothing behind.
 func TestAnyHistoryEndsCleanly(t *testing.T) {

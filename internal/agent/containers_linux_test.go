@@ -1,0 +1,190 @@
+package agent_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clocktesting "k8s.io/utils/clock/testing"
+
+	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/runtime/builtin"
+	"github.com/proa-project/proa/internal/runtime/image"
+	"github.com/proa-project/proa/internal/runtime/supervisor"
+	"github.com/proa-project/proa/internal/safefs"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "supervise" {
+		if err := supervisor.Main(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	testenv.Main(m)
+}
+
+// unwired is a pod network with an address and no links.
+type unwired struct{}
+
+func (unwired) Detach(context.Context, types.UID) error { return nil }
+
+func (unwired) Attach(context.Context, types.UID, string) ([]netip.Addr, error) {
+	return []netip.Addr{netip.MustParseAddr("10.244.0.2")}, nil
+}
+
+// newRealFixture configures the node to run real containers of the busybox image.
+func newRealFixture(t *testing.T) *fixture {
+	testenv.RequireRoot(t)
+	if err := builtin.Check(); err != nil {
+		t.Skip(err)
+	}
+	dir := t.TempDir()
+	images, err := image.Open(filepath.Join(dir, "images"))
+	must(t, err)
+	_, err = images.Import(t.Context(), testenv.BusyboxArchive(t), nil)
+	must(t, err)
+	self, err := os.Executable()
+	must(t, err)
+	config := builtin.Config{Dir: filepath.Join(dir, "runtime"), Images: images, Network: unwired{}, Supervisor: []string{self, "supervise"}}
+	rt, err := builtin.Open(t.Context(), config)
+	must(t, err)
+	t.Cleanup(func() {
+		must(t, rt.Close())
+		must(t, builtin.Reset(context.WithoutCancel(t.Context()), config))
+		must(t, safefs.UnmountAll(dir))
+	})
+
+	f := newFixture(t)
+	f.config.Runtime, f.config.Dir, f.config.ResolvConf = rt, filepath.Join(dir, "agent"), os.DevNull
+	f.config.ClusterDNS = []netip.Addr{netip.MustParseAddr("10.96.0.10")}
+	return f
+}
+
+func busybox(spec string) string { return strings.ReplaceAll(spec, "IMAGE", testenv.BusyboxName) }
+
+func TestWhatAContainerSees(t *testing.T) {
+	f := newRealFixture(t)
+	f.run(agent.New)
+	f.create("job", busybox(`
+restartPolicy: Never
+securityContext: {runAsUser: 1000, runAsNonRoot: true, fsGroup: 2000}
+volumes:
+- {name: secret, secret: {secretName: db, defaultMode: 0o400}}
+- {name: scratch, emptyDir: {medium: Memory}}
+initContainers:
+- {name: setup, image: IMAGE, command: [sh, -c, "echo shared >/scratch/file"], volumeMounts: [{name: scratch, mountPath: /scratch, subPath: a/b}]}
+containers:
+- name: app
+  image: IMAGE
+  tty: true
+  securityContext: {readOnlyRootFilesystem: true}
+  env:
+  - {name: PASSWORD, valueFrom: {secretKeyRef: {name: db, key: password}}}
+  - {name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+  volumeMounts: [{name: secret, mountPath: /secret}, {name: secret, mountPath: /etc/password, subPath: password}, {name: scratch, mountPath: /scratch}]
+  command: [sh, -ec]
+  args:
+  - |
+    echo $PASSWORD $(IP) $KUBERNETES_SERVICE_HOST $(cat /secret/password) $(cat /etc/password) $(cat /scratch/a/b/file)
+    grep nameserver /etc/resolv.conf; hostname -i
+    cd /var/run/secrets/kubernetes.io/serviceaccount; test -s token; test -s ca.crt; cat namespace
+    printf done >/dev/termination-log`))
+	f.awaitEvent(`FailedMount: MountVolume.SetUp failed: volume "secret": secret "db" not found`)
+	f.awaitEvent("FieldIgnored: This node does not act on spec.containers[0].tty")
+
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"password": "pw"}}
+	_, err := f.core.Secrets(namespace).Create(t.Context(), secret, metav1.CreateOptions{})
+	must(t, err)
+	pod := f.await("job", func(pod *corev1.Pod) bool { return inPhase(corev1.PodSucceeded)(pod) || inPhase(corev1.PodFailed)(pod) })
+	if got, want := f.logs("job"), "pw 10.244.0.2 10.96.0.1 pw pw shared\nnameserver 10.96.0.10\n10.244.0.2\ndefault"; got != want {
+		t.Errorf("the container printed %q, want %q", got, want)
+	}
+	if got := pod.Status.ContainerStatuses[0].State.Terminated; got == nil || got.Message != "done" {
+		t.Errorf("the status is %+v", pod.Status)
+	}
+	f.eventually("the volumes to be removed", func() bool {
+		left, _ := filepath.Glob(f.config.Dir + "/*/*")
+		return len(left) == 0
+	})
+}
+
+func TestRunningContainer(t *testing.T) {
+	f := newRealFixture(t)
+	stop := f.run(agent.New)
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "site"}, Data: map[string]string{"index.html": "hello"}}
+	configMap, err := f.core.ConfigMaps(namespace).Create(t.Context(), configMap, metav1.CreateOptions{})
+	must(t, err)
+	notes := t.TempDir()
+	f.create("web", busybox(`
+hostNetwork: true
+volumes: [{name: site, configMap: {name: site}}, {name: notes, hostPath: {path: `+notes+`}}]
+containers:
+- name: app
+  image: IMAGE
+  command: [sh, -c, "trap exit TERM; httpd -p 8080 -h /site; sleep 600 & wait"]
+  volumeMounts: [{name: site, mountPath: /site}, {name: notes, mountPath: /notes}]
+  readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30}
+  livenessProbe: {exec: {command: [test, -d, /site]}, periodSeconds: 1, timeoutSeconds: 30}
+  lifecycle:
+    postStart: {exec: {command: [sh, -c, "echo start >>/notes/hooks"]}}
+    preStop: {exec: {command: [sh, -c, "echo stop >>/notes/hooks"]}}`))
+	before := f.await("web", ready).Status.ContainerStatuses[0]
+	stop()
+	f.run(agent.New)
+
+	// The page goes, which the probe can see only through the volume.
+	configMap.Data = nil
+	_, err = f.core.ConfigMaps(namespace).Update(t.Context(), configMap, metav1.UpdateOptions{})
+	must(t, err)
+	after := f.await("web", func(pod *corev1.Pod) bool { return !ready(pod) }).Status.ContainerStatuses[0]
+	f.awaitEvent("Readiness probe failed: HTTP probe failed with statuscode: 404")
+	if after.ContainerID != before.ContainerID || after.RestartCount != 0 {
+		t.Errorf("the container was not adopted: %+v", after)
+	}
+
+	f.remove("web")
+	if got, err := os.ReadFile(notes + "/hooks"); string(got) != "start\nstop\n" {
+		t.Errorf("the hooks wrote %q, %v", got, err)
+	}
+}
+
+func TestTokenIsReplacedBeforeItExpires(t *testing.T) {
+	f := newRealFixture(t)
+	clock := clocktesting.NewFakeClock(time.Now())
+	f.config.Clock = clock
+	f.run(agent.New)
+	f.create("app", busybox(`
+volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: token, expirationSeconds: 600}}]}}]
+containers: [{name: app, image: IMAGE, command: [sleep, "600"]}]`))
+	path := filepath.Join(f.config.Dir, "projected", string(f.await("app", ready).UID), "v", "token")
+	first, err := os.ReadFile(path)
+	must(t, err)
+	clock.Step(9 * time.Minute)
+	f.eventually("a new token", func() bool {
+		token, err := os.ReadFile(path)
+		return err == nil && string(token) != string(first)
+	})
+}
+
+func TestRefusals(t *testing.T) {
+	f := newRealFixture(t)
+	f.run(agent.New)
+	f.create("claim", busybox(`{volumes: [{name: v, persistentVolumeClaim: {claimName: c}}], containers: [{name: app, image: IMAGE}]}`))
+	if got := f.await("claim", inPhase(corev1.PodFailed)).Status.Message; got != "This node cannot provide spec.volumes[0].persistentVolumeClaim" {
+		t.Errorf("the message is %q", got)
+	}
+	f.create("root", busybox(`{securityContext: {runAsNonRoot: true}, containers: [{name: app, image: IMAGE}]}`))
+	f.awaitEvent("container has runAsNonRoot and image will run as root")
+	f.remove("root")
+}
