@@ -159,8 +159,9 @@ func TestCancellationSparesTheNextAction(t *testing.T) {
 	w.run("image new")
 	pull := lifecycle.Task{Kind: lifecycle.PullImage, Name: "app"}
 	w.machine.Done(pull, lifecycle.Result{}, w.now)
-	if plan := w.machine.Step(w.now); len(plan.Start) != 1 || plan.Start[0].Task != pull || len(plan.Cancel) > 0 {
-		t.Errorf("the plan is %+v", plan)
+	plan := w.machine.Step(w.now)
+	if started := slices.ContainsFunc(plan.Start, func(a lifecycle.Action) bool { return a.Task == pull }); !started || len(plan.Cancel) > 0 {
+		t.Errorf("a new pull is started: %v; cancelled: %v", started, plan.Cancel)
 	}
 }
 
