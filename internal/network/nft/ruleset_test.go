@@ -46,7 +46,7 @@ func kernelState(conn *nftables.Conn) []string {
 		for _, set := range must(conn.GetSets(table)) {
 			lines = append(lines, fmt.Sprintln(table.Family, "set", set.Name))
 			for _, element := range must(conn.GetSetElements(set)) {
-				lines = append(lines, fmt.Sprintln(table.Family, "element", set.Name, element.Key, element.Val))
+				lines = append(lines, fmt.Sprintf("%d element %s %x %x\n", table.Family, set.Name, element.Key, element.Val))
 			}
 		}
 	}
@@ -82,7 +82,7 @@ func drawChanges(t *rapid.T) proxy.Routes {
 func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 	testenv.RequireRoot(t)
 	conn := must(nftables.New(nftables.AsLasting()))
-	defer conn.CloseLasting()
+	defer func() { _ = conn.CloseLasting() }()
 
 	routes := proxy.Routes{}
 	rules := must(Install(testRanges, routes))

@@ -16,7 +16,10 @@ import (
 const Namespace = "ns"
 
 // Ports of every Service, and of its endpoints.
-const Port, TargetPort = 80, 8080
+const (
+	Port       = 80
+	TargetPort = 8080
+)
 
 // Service returns a Service with the TCP port "tcp" and the UDP port "udp".
 func Service(name string, clusterIPs ...string) *corev1.Service {

@@ -1,0 +1,81 @@
+// Package cli is the proa command line. It joins a server to its nodes, which
+// know nothing of each other.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/proa-project/proa/internal/version"
+)
+
+// Main runs the command in os.Args and returns its exit code.
+func Main() int {
+	if err := newRoot().Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "proa:", oneLine(err))
+		return 1
+	}
+	return 0
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "proa",
+		Short:         "Proa is Kubernetes in one program",
+		Version:       version.Git,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newUp(), newServer(), newKubectl(), newImage(), newReset(), newSupervise())
+	return group(root)
+}
+
+// group makes a command that only holds others refuse an unknown one.
+func group(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = checkArgs(cobra.NoArgs)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	return cmd
+}
+
+func checkArgs(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := check(cmd, args); err != nil {
+			return usageError(cmd, err)
+		}
+		return nil
+	}
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+}
+
+// oneLine folds joined errors, and the output of programs, into one line.
+func oneLine(err error) string {
+	return strings.Join(strings.FieldsFunc(err.Error(), func(r rune) bool { return r == '\n' || r == '\r' }), "; ")
+}
+
+// interruptible returns a context that SIGINT and SIGTERM end. A second signal
+// ends the process, should stopping hang.
+func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// newLogger returns the process's logger, and points the libraries' at it.
+func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+	slog.SetDefault(log)
+	klog.SetSlogLogger(log)
+	return log
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/node"
+)
+
+// serveFlags are those of the commands that run a control plane.
+type serveFlags struct {
+	dir      dataDir
+	listen   string
+	logLevel slog.Level
+}
+
+func (f *serveFlags) register(cmd *cobra.Command) {
+	f.dir.register(cmd)
+	cmd.Flags().StringVar(&f.listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
+	cmd.Flags().TextVar(&f.logLevel, "log-level", slog.LevelWarn, "log from this `LEVEL` up: debug, info, warn or error")
+}
+
+// A process is a control plane and the nodes that run beside it.
+type process struct {
+	cmd     *cobra.Command
+	dir     string
+	log     *slog.Logger
+	cluster *cluster.Cluster
+	nodes   *errgroup.Group
+}
+
+// serve runs a control plane, with the nodes that addNodes starts, until a
+// signal comes or a part fails.
+func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *process) error) error {
+	signaled, stop := interruptible(cmd)
+	defer stop()
+	dir, err := f.dir.path()
+	if err != nil {
+		return err
+	}
+	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
+	// The server outlasts the nodes, so that they do not see it fail.
+	p.cluster, err = cluster.Start(cmd.Context(), cluster.Config{DataDir: dir, Listen: f.listen, Log: p.log})
+	if err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithCancel(signaled)
+	defer cancel()
+	go func() {
+		_ = p.cluster.Wait() // Close returns the same error.
+		cancel()
+	}()
+	p.nodes, ctx = errgroup.WithContext(ctx)
+	if err = addNodes(ctx, p); err == nil {
+		p.printUsage()
+		<-ctx.Done()
+	} else if ctx.Err() != nil {
+		err = nil // It was cut short by a signal, or by a failure that is reported below.
+	}
+	cancel()
+	return errors.Join(err, p.nodes.Wait(), p.cluster.Close())
+}
+
+// A runner is a real or a simulated node.
+type runner interface {
+	Run(context.Context) error
+	Handler() http.Handler
+}
+
+func (p *process) run(ctx context.Context, name string, n runner) error {
+	defer p.cluster.ServeNode(name, n.Handler())()
+	if err := n.Run(ctx); err != nil {
+		return fmt.Errorf("node %s: %w", name, err)
+	}
+	return nil
+}
+
+func (p *process) simulate(ctx context.Context, count int) error {
+	for i := 1; i <= count && ctx.Err() == nil; i++ {
+		name := fmt.Sprintf("simulated-%d", i)
+		api, err := p.cluster.ClientConfig(node.AgentUser(name), node.AgentGroup)
+		if err != nil {
+			return err
+		}
+		simulated, err := node.NewSimulated(name, api, p.log)
+		if err != nil {
+			return err
+		}
+		p.nodes.Go(func() error { return p.run(ctx, name, simulated) })
+	}
+	return ctx.Err()
+}
+
+func (p *process) printUsage() {
+	out, kubeconfig := p.cmd.OutOrStdout(), p.cluster.Kubeconfig()
+	fmt.Fprintf(out, "Proa is serving at %s. In another terminal:\n\n", p.cluster.URL())
+	sudo := ""
+	if os.Getenv("SUDO_USER") != "" {
+		sudo = "sudo "
+	}
+	switch {
+	case kubeconfig == fallbackKubeconfig():
+		fmt.Fprintf(out, "  %sproa kubectl get nodes\n\nOther tools need KUBECONFIG=%s.\n", sudo, shellWord(kubeconfig))
+	case sudo != "": // It would drop the variable, and the file is root's.
+		fmt.Fprintf(out, "  sudo proa kubectl --kubeconfig %s get nodes\n\n", shellWord(kubeconfig))
+	default:
+		fmt.Fprintf(out, "  export %s=%s\n  proa kubectl get nodes\n\n", clientcmd.RecommendedConfigPathEnvVar, shellWord(kubeconfig))
+	}
+}
+
+// shellWord quotes text for a POSIX shell, unless it needs no quotes.
+func shellWord(text string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"
+	if strings.Trim(text, plain) == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
