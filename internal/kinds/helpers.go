@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/proa-project/proa/internal/store"
 )
@@ -61,8 +62,8 @@ func Join[T any](items []T, text func(T) string) string {
 type Warnings []string
 
 // Addf adds a warning about the field at a path.
-func (w *Warnings) Addf(path, format string, args ...any) {
-	*w = append(*w, path+": "+fmt.Sprintf(format, args...))
+func (w *Warnings) Addf(path *field.Path, format string, args ...any) {
+	*w = append(*w, path.String()+": "+fmt.Sprintf(format, args...))
 }
 
 // As returns the column with another declared type, for the tables in which

@@ -22,15 +22,15 @@ func deployment() *kinds.Kind {
 		Names:   workloadNames("deployments", "deploy"),
 		Default: defaultDeployment,
 		Write: rules{
-			Prepare: prepareDeployment,
-			Ignored: kinds.IgnoreStatus,
-			//V Validate: check.With(validateDeployment),
-			//V Warn: podspec.WarnOfTemplate("spec.template", template),
+			Prepare:  prepareDeployment,
+			Ignored:  kinds.IgnoreStatus,
+			Validate: check.With(validateDeployment),
+			Warn:     podspec.WarnOfTemplate("spec.template", template),
 		},
 		Subresources: []kinds.Subresource[*appsv1.Deployment]{{Name: "status", Rules: rules{
-			Prepare: func(d, old *appsv1.Deployment) { d.Spec, d.Labels = old.Spec, old.Labels },
-			Ignored: [][]string{{"spec"}, {"metadata", "labels"}},
-			//V Validate: check.With(validateDeploymentStatus),
+			Prepare:  func(d, old *appsv1.Deployment) { d.Spec, d.Labels = old.Spec, old.Labels },
+			Ignored:  [][]string{{"spec"}, {"metadata", "labels"}},
+			Validate: check.With(validateDeploymentStatus),
 		}}},
 		// Annotations count, because the controller copies them to ReplicaSets.
 		SpecChanged: func(d, old *appsv1.Deployment) bool {
@@ -77,4 +77,40 @@ func prepareDeployment(d, old *appsv1.Deployment) {
 		d.Status = old.Status
 	}
 	podspec.DropDisabled(&d.Spec.Template.Spec)
+}
+
+func validateDeployment(root check.Field, d, old *appsv1.Deployment) {
+	f, spec := root.Child("spec"), &d.Spec
+	validatePods(f, spec.Selector, &spec.Template)
+	if old != nil {
+		check.Immutable(f.Child("selector"), spec.Selector, old.Spec.Selector)
+	}
+	check.AtLeastIfSet(f.Child("replicas"), spec.Replicas, 0)
+	check.AtLeast(f.Child("minReadySeconds"), spec.MinReadySeconds, 0)
+	check.AtLeastIfSet(f.Child("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
+	if deadline := *spec.ProgressDeadlineSeconds; deadline < 0 || deadline <= spec.MinReadySeconds {
+		f.Child("progressDeadlineSeconds").Invalid(deadline, "must be greater than minReadySeconds")
+	}
+
+	strategy, rolling := f.Child("strategy"), spec.Strategy.RollingUpdate
+	switch f := strategy.Child("rollingUpdate"); {
+	case !check.OneOf(strategy, spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType):
+	case spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType:
+		unavailable, surge := validateShare(f.Child("maxUnavailable"), rolling.MaxUnavailable), validateAmount(f.Child("maxSurge"), rolling.MaxSurge)
+		if unavailable == 0 && surge == 0 {
+			f.Child("maxUnavailable").Invalid(rolling.MaxUnavailable.String(), "may not be 0 when `maxSurge` is 0")
+		}
+	case rolling != nil:
+		f.Forbidden("may not be specified when strategy `type` is 'Recreate'")
+	}
+}
+
+func validateDeploymentStatus(root check.Field, d, old *appsv1.Deployment) {
+	f, status := root.Child("status"), &d.Status
+	podspec.ValidateReplicaCounts(f, status.Replicas, status.ReadyReplicas, status.AvailableReplicas)
+	check.Between(f.Child("updatedReplicas"), status.UpdatedReplicas, 0, status.Replicas)
+	check.AtLeast(f.Child("unavailableReplicas"), status.UnavailableReplicas, 0)
+	check.AtLeastIfSet(f.Child("terminatingReplicas"), status.TerminatingReplicas, 0)
+	check.AtLeast(f.Child("observedGeneration"), status.ObservedGeneration, 0)
+	validateCollisions(f, status.CollisionCount, old.Status.CollisionCount)
 }

@@ -24,15 +24,15 @@ func replicaSet() *kinds.Kind {
 			podspec.Default(&r.Spec.Template.Spec)
 		},
 		Write: rules{
-			Prepare: prepareReplicaSet,
-			Ignored: kinds.IgnoreStatus,
-			//V Validate: check.With(validateReplicaSet),
-			//V Warn: podspec.WarnOfTemplate("spec.template", template),
+			Prepare:  prepareReplicaSet,
+			Ignored:  kinds.IgnoreStatus,
+			Validate: check.With(validateReplicaSet),
+			Warn:     podspec.WarnOfTemplate("spec.template", template),
 		},
 		Subresources: []kinds.Subresource[*appsv1.ReplicaSet]{{Name: "status", Rules: rules{
-			Prepare: func(r, old *appsv1.ReplicaSet) { r.Spec = old.Spec },
-			Ignored: kinds.IgnoreSpec,
-			//V Validate: check.With(validateReplicaSetStatus),
+			Prepare:  func(r, old *appsv1.ReplicaSet) { r.Spec = old.Spec },
+			Ignored:  kinds.IgnoreSpec,
+			Validate: check.With(validateReplicaSetStatus),
 		}}},
 		SpecChanged: func(r, old *appsv1.ReplicaSet) bool { return !check.Equal(&r.Spec, &old.Spec) },
 		Scale: &kinds.Scale[*appsv1.ReplicaSet]{
@@ -63,4 +63,22 @@ func prepareReplicaSet(r, old *appsv1.ReplicaSet) {
 		r.Status = old.Status
 	}
 	podspec.DropDisabled(&r.Spec.Template.Spec)
+}
+
+func validateReplicaSet(root check.Field, r, old *appsv1.ReplicaSet) {
+	f := root.Child("spec")
+	check.AtLeastIfSet(f.Child("replicas"), r.Spec.Replicas, 0)
+	check.AtLeast(f.Child("minReadySeconds"), r.Spec.MinReadySeconds, 0)
+	validatePods(f, r.Spec.Selector, &r.Spec.Template)
+	if old != nil {
+		check.Immutable(f.Child("selector"), r.Spec.Selector, old.Spec.Selector)
+	}
+}
+
+func validateReplicaSetStatus(root check.Field, r, _ *appsv1.ReplicaSet) {
+	f, status := root.Child("status"), &r.Status
+	podspec.ValidateReplicaCounts(f, status.Replicas, status.ReadyReplicas, status.AvailableReplicas)
+	check.Between(f.Child("fullyLabeledReplicas"), status.FullyLabeledReplicas, 0, status.Replicas)
+	check.AtLeastIfSet(f.Child("terminatingReplicas"), status.TerminatingReplicas, 0)
+	check.AtLeast(f.Child("observedGeneration"), status.ObservedGeneration, 0)
 }

@@ -1,10 +1,6 @@
 package check
 
-import (
-	"net/netip"
-
-	"k8s.io/apimachinery/pkg/api/validate/content"
-)
+import "net/netip"
 
 // Routable refuses an address that names the sender's own host or link: traffic
 // sent there on a user's word would reach the node itself. It leaves syntax to IP.
@@ -37,12 +33,4 @@ func IsIPv6(value string) bool {
 	}
 	address, err := netip.ParseAddr(value)
 	return err == nil && address.Is6()
-}
-
-// PathSegment is the ValidateName of kinds whose names need only fit in a URL.
-func PathSegment(name string, prefix bool) []string {
-	if prefix {
-		return content.IsPathSegmentPrefix(name)
-	}
-	return content.IsPathSegmentName(name)
 }

@@ -64,3 +64,10 @@ func (f Field) Invalid(value any, detail string) { f.report(field.Invalid(f.Path
 func (f Field) Duplicate(value any) { f.report(field.Duplicate(f.Path(), value)) }
 
 func (f Field) NotFound(value any) { f.report(field.NotFound(f.Path(), value)) }
+
+// Passes runs a rule, and reports whether it found nothing wrong.
+func (f Field) Passes(rule func()) bool {
+	before := len(*f.errs)
+	rule()
+	return len(*f.errs) == before
+}

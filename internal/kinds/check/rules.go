@@ -12,15 +12,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// Format lists what is wrong with a string, as validation.IsDNS1123Label does.
-type Format func(value string) []string
-
 // Present requires a value, and reports whether there is one.
 func (f Field) Present(value string) bool {
 	if value == "" {
 		f.Required("")
 	}
 	return value != ""
+}
+
+// NotEmpty requires a list of some length to have items.
+func (f Field) NotEmpty(length int) {
+	if length == 0 {
+		f.Required("")
+	}
 }
 
 // Is requires a value to have a format, and reports whether it does.
@@ -183,38 +187,4 @@ func (s *Seen[T]) Unique(f Field, value T) {
 	if !s.Add(value) {
 		f.Duplicate(value)
 	}
-}
-
-// Member is one alternative of a union.
-type Member struct {
-	Name string
-	Set  bool
-}
-
-// Union returns the name of the first member that is set, and forbids the
-// others. What names the members in messages, as in "volume type".
-func (f Field) Union(what string, members ...Member) (chosen string) {
-	for _, member := range members {
-		switch {
-		case !member.Set:
-		case chosen == "":
-			chosen = member.Name
-		default:
-			f.Child(member.Name).Forbidden("may not specify more than 1 " + what)
-		}
-	}
-	return chosen
-}
-
-// Has returns the member of a union that a pointer stands for.
-func Has[T any](name string, value *T) Member { return Member{name, value != nil} }
-
-// Count returns how many of the conditions hold.
-func Count(conditions ...bool) (n int) {
-	for _, holds := range conditions {
-		if holds {
-			n++
-		}
-	}
-	return n
 }

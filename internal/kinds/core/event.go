@@ -51,19 +51,10 @@ func validateEvent(root check.Field, e, _ *corev1.Event) {
 		return
 	}
 	root.Child("reportingComponent").Mandatory(e.ReportingController, content.IsLabelKey)
-	root.Child("reportingInstance").Mandatory(e.ReportingInstance, atMost(128))
-	root.Child("action").Mandatory(e.Action, atMost(128))
-	root.Child("reason").Mandatory(e.Reason, atMost(128))
-	root.Child("message").Is(e.Message, atMost(1024))
-}
-
-func atMost(bytes int) check.Format {
-	return func(value string) []string {
-		if len(value) > bytes {
-			return []string{content.MaxLenError(bytes)}
-		}
-		return nil
-	}
+	root.Child("reportingInstance").Mandatory(e.ReportingInstance, check.AtMost(128))
+	root.Child("action").Mandatory(e.Action, check.AtMost(128))
+	root.Child("reason").Mandatory(e.Reason, check.AtMost(128))
+	root.Child("message").Is(e.Message, check.AtMost(1024))
 }
 
 func eventComponent(e *corev1.Event) string { return cmp.Or(e.Source.Component, e.ReportingController) }

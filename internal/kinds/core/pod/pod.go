@@ -15,6 +15,7 @@ import (
 
 // Kind describes Pod.
 func Kind() *kinds.Kind {
+	type rules = kinds.Rules[*corev1.Pod]
 	return kinds.Define(kinds.Definition[*corev1.Pod]{
 		Names: kinds.Names{
 			GroupVersion: corev1.SchemeGroupVersion, Plural: "pods", Namespaced: true,
@@ -27,9 +28,11 @@ func Kind() *kinds.Kind {
 			}}},
 		},
 		Default: setDefaults,
-		Write:   kinds.Rules[*corev1.Pod]{Prepare: prepare, Ignored: kinds.IgnoreStatus},
+		Write:   rules{Prepare: prepare, Ignored: kinds.IgnoreStatus, Validate: check.With(validate), Warn: warn},
 		Subresources: []kinds.Subresource[*corev1.Pod]{
-			{Name: "status", Rules: kinds.Rules[*corev1.Pod]{Prepare: prepareStatus, Ignored: ignoredByStatus}},
+			{Name: "ephemeralcontainers", Rules: rules{Prepare: prepareEphemeral, Ignored: kinds.IgnoreStatus, Validate: check.With(validateEphemeral)}},
+			{Name: "resize", Rules: rules{Prepare: prepareResize, Ignored: kinds.IgnoreStatus, Validate: check.With(validateResize)}},
+			{Name: "status", Rules: rules{Prepare: prepareStatus, Ignored: ignoredByStatus, Validate: check.With(validateStatus)}},
 		},
 		SpecChanged: specChanged,
 		GracePeriod: gracePeriod,
@@ -44,6 +47,7 @@ func Kind() *kinds.Kind {
 			"status.podIP":             func(p *corev1.Pod) string { return p.Status.PodIP },
 			"status.nominatedNodeName": func(p *corev1.Pod) string { return p.Status.NominatedNodeName },
 		},
+		Columns: columns(),
 	})
 }
 

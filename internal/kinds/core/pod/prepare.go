@@ -14,6 +14,8 @@ func prepare(pod, old *corev1.Pod) {
 		return
 	}
 	mergeLabelKeys(pod)
+	completePodResources(pod)
+	podspec.AdoptAppArmorAnnotations(pod)
 	pod.Status = corev1.PodStatus{Phase: corev1.PodPending, QOSClass: qosClass(pod)}
 	if len(pod.Spec.SchedulingGates) > 0 {
 		pod.Status.Conditions = []corev1.PodCondition{{

@@ -4,6 +4,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/proa-project/proa/internal/kinds/podspec"
 )
 
 func fillResource(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {
@@ -44,4 +46,46 @@ func qosClass(pod *corev1.Pod) corev1.PodQOSClass {
 		return corev1.PodQOSGuaranteed
 	}
 	return corev1.PodQOSBurstable
+}
+
+// completePodResources derives what a new pod's own resources leave out from its containers'.
+func completePodResources(pod *corev1.Pod) {
+	own := pod.Spec.Resources
+	if own == nil || len(own.Limits)+len(own.Requests) == 0 {
+		return
+	}
+	var options resourcehelper.PodResourcesOptions
+	limits := resourcehelper.AggregateContainerLimits(pod, options)
+	for name, sum := range limits {
+		if _, requested := own.Requests[name]; podspec.IsHugePages(name) && !requested {
+			fillResource(&own.Limits, name, sum)
+		}
+	}
+	for name, sum := range resourcehelper.AggregateContainerRequests(pod, options) {
+		if name == corev1.ResourceCPU || name == corev1.ResourceMemory {
+			fillResource(&own.Requests, name, sum)
+		}
+	}
+	for name, limit := range own.Limits {
+		if resourcehelper.IsSupportedPodLevelResource(name) {
+			fillResource(&own.Requests, name, limit)
+		}
+	}
+	for name, request := range own.Requests {
+		if limit := limits[name]; resourcehelper.IsSupportedPodLevelResource(name) && everyContainerLimits(&pod.Spec, name) {
+			if request.Cmp(limit) > 0 {
+				limit = request
+			}
+			fillResource(&own.Limits, name, limit)
+		}
+	}
+}
+
+func everyContainerLimits(spec *corev1.PodSpec, name corev1.ResourceName) bool {
+	for c := range podspec.Containers(spec) {
+		if _, ok := c.Resources.Limits[name]; !ok {
+			return false
+		}
+	}
+	return true
 }

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/store"
 )
 
@@ -24,16 +25,18 @@ func Kind() *kinds.Kind {
 			Indexes:        []store.Index{{Name: ByAddress, Terms: addressTerms}, {Name: byNodePort, Terms: nodePortTerms}},
 		},
 		Default: setDefaults,
-		Write:   kinds.Rules[*corev1.Service]{Prepare: prepare, Ignored: kinds.IgnoreStatus},
+		Write:   kinds.Rules[*corev1.Service]{Prepare: prepare, Ignored: kinds.IgnoreStatus, Validate: check.With(validate), Warn: warn},
 		Subresources: []kinds.Subresource[*corev1.Service]{{Name: "status", Rules: kinds.Rules[*corev1.Service]{
-			Prepare: func(service, old *corev1.Service) { service.Spec = old.Spec },
-			Ignored: kinds.IgnoreSpec,
+			Prepare:  func(service, old *corev1.Service) { service.Spec = old.Spec },
+			Ignored:  kinds.IgnoreSpec,
+			Validate: check.With(validateStatus),
 		}}},
 		Allocate: allocate,
 		Fields: map[string]func(*corev1.Service) string{
 			"spec.clusterIP": func(s *corev1.Service) string { return s.Spec.ClusterIP },
 			"spec.type":      func(s *corev1.Service) string { return string(s.Spec.Type) },
 		},
+		Columns: columns(),
 	})
 }
 
