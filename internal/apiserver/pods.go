@@ -18,10 +18,10 @@ import (
 
 func podRoutes(pods *kinds.Kind) []*route {
 	log := routeOf(pods, "log", verbs{"get": (*call).log})
-	exec := routeOf(pods, "exec", verbs{"get": (*call).exec, "create": (*call).exec}).carrying(corev1.SchemeGroupVersion.WithKind("PodExecOptions"))
+	exec := routeOf(pods, "exec", verbs{"get": (*call).exec, "create": (*call).exec}).carrying(corev1.SchemeGroupVersion, new(corev1.PodExecOptions))
 	log.raw, exec.raw = true, true
 	return []*route{
-		routeOf(pods, "binding", verbs{"create": (*call).bind}).carrying(corev1.SchemeGroupVersion.WithKind("Binding")),
+		routeOf(pods, "binding", verbs{"create": (*call).bind}).carrying(corev1.SchemeGroupVersion, new(corev1.Binding)),
 		log, exec,
 	}
 }

@@ -2,19 +2,23 @@ package apiserver
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/proa-project/proa/internal/apischema"
 	"github.com/proa-project/proa/internal/kinds"
 )
 
 // route is one resource or subresource. Discovery and OpenAPI follow from the routes.
 type route struct {
 	routeKey
-	// gvk is the kind of the route's bodies.
-	gvk schema.GroupVersionKind
+	// gvk is the kind of the route's bodies, and model names their schema.
+	gvk   schema.GroupVersionKind
+	model string
 	// kind is the stored kind that the route is about, if any.
 	kind       *kinds.Kind
 	namespaced bool
@@ -81,13 +85,15 @@ func kindRoutes(kind *kinds.Kind) []*route {
 func routeOf(kind *kinds.Kind, subresource string, v verbs) *route {
 	return &route{
 		routeKey: routeKey{kind.GroupVersionResource(), subresource},
-		gvk:      kind.GroupVersionKind(), kind: kind, namespaced: kind.Namespaced, verbs: v,
+		gvk:      kind.GroupVersionKind(), model: apischema.ModelName(kind.Type.Elem()),
+		kind: kind, namespaced: kind.Namespaced, verbs: v,
 	}
 }
 
 // carrying sets the kind of the route's bodies.
-func (r *route) carrying(gvk schema.GroupVersionKind) *route {
-	r.gvk = gvk
+func (r *route) carrying(gv schema.GroupVersion, body runtime.Object) *route {
+	t := reflect.TypeOf(body).Elem()
+	r.gvk, r.model = gv.WithKind(t.Name()), apischema.ModelName(t)
 	return r
 }
 

@@ -14,7 +14,7 @@ import (
 
 func scaleRoute(kind *kinds.Kind) *route {
 	return routeOf(kind, "scale", verbs{"get": (*call).getScale, "update": (*call).updateScale, "patch": (*call).patchScale}).
-		carrying(autoscalingv1.SchemeGroupVersion.WithKind("Scale"))
+		carrying(autoscalingv1.SchemeGroupVersion, new(autoscalingv1.Scale))
 }
 
 func (c *call) getScale() error { return c.replyScale(c.stored()) }

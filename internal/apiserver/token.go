@@ -29,7 +29,7 @@ const (
 
 func tokenRoute(accounts *kinds.Kind) *route {
 	return routeOf(accounts, "token", verbs{"create": (*call).createToken}).
-		carrying(authenticationv1.SchemeGroupVersion.WithKind("TokenRequest"))
+		carrying(authenticationv1.SchemeGroupVersion, new(authenticationv1.TokenRequest))
 }
 
 func (c *call) createToken() error {

@@ -55,6 +55,9 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 	for _, text := range rules.Warn(object, old) {
 		warning.AddWarning(ctx, "", text)
 	}
+	if old == nil && kind.Inert != "" {
+		warning.AddWarning(ctx, "", fmt.Sprintf("Proa stores this %s but does not act on it: %s", kind.Name, kind.Inert))
+	}
 	if err := admit(ctx, r.admission.Validators, attempt); err != nil {
 		return nil, err
 	}
@@ -96,8 +99,7 @@ func (r *Registry) onlyRetimed(kind *kinds.Kind, object store.Object, previous *
 	stored, retimed := previous.Object.GetManagedFields(), false
 	same := slices.EqualFunc(object.GetManagedFields(), stored, func(a, b metav1.ManagedFieldsEntry) bool {
 		retimed = retimed || !a.Time.Equal(b.Time)
-		return a.Manager == b.Manager && a.Operation == b.Operation && a.APIVersion == b.APIVersion &&
-			a.Subresource == b.Subresource && a.FieldsV1 != nil && b.FieldsV1 != nil && a.FieldsV1.Equal(*b.FieldsV1)
+		return ownership.SameButForTime(a, b)
 	})
 	if !same || !retimed {
 		return false

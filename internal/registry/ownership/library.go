@@ -5,24 +5,25 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
-	"k8s.io/client-go/applyconfigurations"
-	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/kube-openapi/pkg/validation/spec"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/proa-project/proa/internal/apischema"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/store"
 )
 
-// library runs apimachinery's field manager. Its schema takes over 100 ms to
-// parse, so nothing on the start-up path may use it.
+// library runs apimachinery's field manager. A kind's schema is slow to parse,
+// so nothing on the start-up path may use it.
 type library struct {
-	mu        sync.Mutex // guards the fields below
-	converter managedfields.TypeConverter
-	managers  map[route]*managedfields.FieldManager
+	mu         sync.Mutex // guards the fields below
+	converters map[*kinds.Kind]managedfields.TypeConverter
+	managers   map[route]*managedfields.FieldManager
 }
 
 type route struct {
@@ -72,10 +73,19 @@ func (l *library) managerFor(w Write) (*managedfields.FieldManager, error) {
 	if manager := l.managers[route{w.Kind, w.Subresource}]; manager != nil {
 		return manager, nil
 	}
-	if l.converter == nil {
-		l.converter = applyconfigurations.NewTypeConverter(scheme.Scheme)
-		l.managers = map[route]*managedfields.FieldManager{}
+	if l.managers == nil {
+		l.managers, l.converters = map[route]*managedfields.FieldManager{}, map[*kinds.Kind]managedfields.TypeConverter{}
 	}
+	if l.converters[w.Kind] == nil {
+		converter, err := converterFor(w.Kind)
+		if err != nil {
+			return nil, err
+		}
+		l.converters[w.Kind] = converter
+	}
+	scheme := runtime.NewScheme()
+	scheme.AddKnownTypeWithName(w.Kind.GroupVersionKind(), w.Kind.New())
+
 	ignored := fieldpath.NewSet()
 	for _, names := range w.Ignored {
 		var path fieldpath.Path
@@ -85,13 +95,34 @@ func (l *library) managerFor(w Write) (*managedfields.FieldManager, error) {
 		ignored.Insert(path)
 	}
 	version := w.Kind.GroupVersion
-	manager, err := managedfields.NewDefaultFieldManager(l.converter, scheme.Scheme, defaulter{w.Kind}, scheme.Scheme,
+	manager, err := managedfields.NewDefaultFieldManager(l.converters[w.Kind], scheme, defaulter{w.Kind}, scheme,
 		w.Kind.GroupVersionKind(), version, w.Subresource,
 		map[fieldpath.APIVersion]fieldpath.Filter{fieldpath.APIVersion(version.String()): fieldpath.NewExcludeSetFilter(ignored)})
 	if err == nil {
 		l.managers[route{w.Kind, w.Subresource}] = manager
 	}
 	return manager, err
+}
+
+func converterFor(kind *kinds.Kind) (managedfields.TypeConverter, error) {
+	schemas, err := apischema.V3.Unpack()
+	if err != nil {
+		return nil, err
+	}
+	schemas, err = schemas.Select(map[string][]metav1.GroupVersionKind{
+		apischema.ModelName(kind.Type.Elem()): {metav1.GroupVersionKind(kind.GroupVersionKind())},
+	})
+	if err != nil {
+		return nil, err
+	}
+	models := map[string]*spec.Schema{}
+	for name, text := range schemas {
+		models[name] = new(spec.Schema)
+		if err := models[name].UnmarshalJSON(text); err != nil {
+			return nil, err
+		}
+	}
+	return managedfields.NewTypeConverter(models, false)
 }
 
 type defaulter struct{ kind *kinds.Kind }

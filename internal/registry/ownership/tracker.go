@@ -21,16 +21,21 @@ type Write struct {
 
 // Tracker works out managed fields. It is safe for concurrent use.
 type Tracker struct {
+	direct  *direct
 	library library
 }
 
-// NewTracker returns a tracker. It does no work until it is used.
-func NewTracker() *Tracker { return &Tracker{} }
+// NewTracker returns a tracker.
+func NewTracker() *Tracker { return &Tracker{direct: newDirect()} }
 
 // Update sets object's managed fields after a write other than an apply. The
 // stored object, which is nil on creation, is not changed.
 func (t *Tracker) Update(w Write, object, stored store.Object) {
-	t.library.update(w, object, stored)
+	if entries, ok := t.direct.update(w, object, stored); ok {
+		object.SetManagedFields(entries)
+	} else {
+		t.library.update(w, object, stored)
+	}
 }
 
 // Apply merges a configuration into the stored object, which is nil on

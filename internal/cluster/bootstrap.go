@@ -1,0 +1,168 @@
+package cluster
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// apiName is that of the API's own Service, of its endpoints and of the default ServiceCIDR.
+const apiName = "kubernetes"
+
+// bootstrap makes the objects that a cluster cannot do without, and puts back
+// those that are deleted while it runs. The default roles come back at the next start.
+func (c *Cluster) bootstrap() error {
+	foundation := []store.Object{
+		&networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: apiName}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{ServiceCIDR}}},
+	}
+	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
+		foundation = append(foundation, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	services := []store.Object{c.apiService(), dnsService()}
+
+	// The writes of a round share an fsync.
+	for _, round := range [][]store.Object{slices.Concat(foundation, authz.DefaultPolicy()), append(services, c.apiEndpoints())} {
+		var writes errgroup.Group
+		for _, object := range round {
+			writes.Go(func() error { return c.ensure(object) })
+		}
+		if err := writes.Wait(); err != nil {
+			return err
+		}
+	}
+	for _, object := range slices.Concat(foundation, services) {
+		if err := c.onDeletion(object, func() error { return c.ensure(object) }); err != nil {
+			return err
+		}
+	}
+	if err := c.onDeletion(c.apiEndpoints(), c.publishEndpoints); err != nil {
+		return err
+	}
+	return c.publishEndpoints()
+}
+
+func (c *Cluster) client() *registry.Client {
+	return c.registry.As(&user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}}, "kube-apiserver")
+}
+
+// stored returns the stored object with the kind and key of another, or nil.
+func (c *Cluster) stored(object store.Object) store.Object {
+	if entry := c.store.Snapshot().Table(c.registry.Kinds().Of(object).Storage).Get(store.KeyOf(object)); entry != nil {
+		return entry.Object
+	}
+	return nil
+}
+
+// ensure creates an object unless it exists.
+func (c *Cluster) ensure(object store.Object) error {
+	if c.stored(object) != nil {
+		return nil
+	}
+	if _, err := registry.Create(c.ctx, c.client(), object); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating %s %s: %w", c.registry.Kinds().Of(object).Name, store.KeyOf(object), err)
+	}
+	return nil
+}
+
+// onDeletion calls restore whenever an object turns out to be gone.
+func (c *Cluster) onDeletion(object store.Object, restore func() error) error {
+	route := store.Route{Index: store.ByName, Term: object.GetName()}
+	watcher, err := c.store.Watch(c.registry.Kinds().Of(object).Storage, route, c.store.Snapshot().Revision())
+	if err != nil {
+		return err
+	}
+	c.parts.Go(func() error {
+		defer watcher.Stop()
+		for {
+			if _, err := watcher.Next(c.ctx); err != nil {
+				return nil // the cluster is stopping
+			}
+			if c.stored(object) != nil {
+				continue
+			}
+			if err := restore(); err != nil && c.ctx.Err() == nil {
+				c.config.Log.Error("cannot restore a system object", "error", err)
+			}
+		}
+	})
+	return nil
+}
+
+// publishEndpoints points the kubernetes Service at this server's port and advertised addresses.
+func (c *Cluster) publishEndpoints() error {
+	service, endpoints := c.apiService(), c.apiEndpoints()
+	if err := c.ensure(endpoints); err != nil {
+		return err
+	}
+	if stored, ok := c.stored(service).(*corev1.Service); ok {
+		if _, err := registry.Amend(c.ctx, c.client(), stored, "", func(s *corev1.Service) { s.Spec.Ports = slices.Clone(service.Spec.Ports) }); err != nil {
+			return err
+		}
+	}
+	stored, ok := c.stored(endpoints).(*discoveryv1.EndpointSlice)
+	if !ok {
+		return nil // deleted again, which will be noticed
+	}
+	_, err := registry.Amend(c.ctx, c.client(), stored, "", func(slice *discoveryv1.EndpointSlice) {
+		latest := c.apiEndpoints()
+		slice.Endpoints, slice.Ports = latest.Endpoints, latest.Ports
+	})
+	return err
+}
+
+func (c *Cluster) apiService() *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: apiName,
+			Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
+		},
+		Spec: corev1.ServiceSpec{
+			ClusterIP: APIAddress,
+			Ports:     []corev1.ServicePort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: 443, TargetPort: intstr.FromInt32(int32(c.address.Port()))}},
+		},
+	}
+}
+
+func (c *Cluster) apiEndpoints() *discoveryv1.EndpointSlice {
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: apiName, Labels: map[string]string{discoveryv1.LabelServiceName: apiName}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Ports:       []discoveryv1.EndpointPort{{Name: ptr.To("https"), Protocol: ptr.To(corev1.ProtocolTCP), Port: ptr.To(int32(c.address.Port()))}},
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, address := range slices.DeleteFunc(slices.Clone(c.advertised), netip.Addr.Is6) {
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+			Addresses: []string{address.String()}, Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(true)},
+		})
+	}
+	return slice
+}
+
+// dnsService has no endpoints: each node answers at its address itself.
+func dnsService() *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceSystem, Name: "kube-dns",
+			Labels: map[string]string{"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true"},
+		},
+		Spec: corev1.ServiceSpec{ClusterIP: DNSAddress, Ports: []corev1.ServicePort{
+			{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53},
+			{Name: "dns-tcp", Protocol: corev1.ProtocolTCP, Port: 53},
+		}},
+	}
+}

@@ -1,0 +1,205 @@
+// Package cluster wires the parts of a control plane together. A Cluster is a
+// value: many can run in one process, and closing one leaves nothing behind.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/admission"
+	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/auth/authn"
+	"github.com/proa-project/proa/internal/auth/pki"
+	"github.com/proa-project/proa/internal/controllers"
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/scheduler"
+	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/store/pebbledisk"
+)
+
+// The cluster's address plan.
+const (
+	// ClusterCIDR has room for 1,024 nodes with a /24 each.
+	ClusterCIDR = "10.244.0.0/14"
+	ServiceCIDR = "10.96.0.0/16"
+	// APIAddress and DNSAddress are those of the kubernetes and kube-dns Services.
+	APIAddress = "10.96.0.1"
+	DNSAddress = "10.96.0.10"
+	Domain     = "cluster.local"
+)
+
+// Config describes a control plane.
+type Config struct {
+	// DataDir is where the cluster is kept. Empty keeps it in memory.
+	DataDir string
+	// Listen is a host and port. Empty picks a free port on loopback.
+	Listen string
+	Log    *slog.Logger     // nil for silence
+	Clock  clock.WithTicker // nil for the real one
+}
+
+// Cluster is a running control plane.
+type Cluster struct {
+	config    Config
+	authority *pki.Authority
+	store     *store.Store
+	registry  *registry.Registry
+	server    *http.Server
+	address   netip.AddrPort // that the server listens on
+	nodes     *localNodes
+
+	ctx   context.Context // ends when the cluster is closed or a part fails
+	stop  context.CancelFunc
+	parts *errgroup.Group
+	// release holds what Close must undo once the parts have stopped, oldest first.
+	release []func() error
+	close   func() error
+
+	mu         sync.Mutex // guards advertised
+	advertised []netip.Addr
+}
+
+// Start starts a control plane. When it returns, the API is being served and
+// the kubeconfig is written. The cluster stops when ctx ends, but must be
+// closed in any case.
+func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.Clock = cmp.Or[clock.WithTicker](config.Clock, clock.RealClock{})
+	c := &Cluster{config: config, nodes: newLocalNodes(config.Log)}
+	ctx, c.stop = context.WithCancel(ctx)
+	c.parts, c.ctx = errgroup.WithContext(ctx)
+	c.close = sync.OnceValue(c.shutDown)
+	defer func() {
+		if err != nil {
+			_ = c.Close() // err is the cause, and says more
+		}
+	}()
+
+	if config.DataDir != "" {
+		unlock, err := claimDataDir(config.DataDir)
+		if err != nil {
+			return nil, err
+		}
+		c.release = append(c.release, func() error { unlock(); return nil })
+	}
+	listener, err := listen(cmp.Or(config.Listen, "127.0.0.1:0"))
+	if err != nil {
+		return nil, err
+	}
+	c.release = append(c.release, func() error { _ = listener.Close(); return nil }) // in case it is never served
+	c.address = listener.Addr().(*net.TCPAddr).AddrPort()
+	if host := c.address.Addr().Unmap(); host.IsGlobalUnicast() {
+		c.advertised = []netip.Addr{host}
+	}
+
+	served := catalog.Builtin()
+	if err := c.open(served); err != nil {
+		return nil, err
+	}
+	c.registry = registry.New(c.store, served, admission.Default(), config.Clock)
+	if err := c.bootstrap(); err != nil {
+		return nil, err
+	}
+	c.runControllers()
+	if err := c.serveAPI(listener); err != nil {
+		return nil, err
+	}
+	return c, c.writeKubeconfig()
+}
+
+// open loads the keys and the store, side by side because both wait for the disk.
+func (c *Cluster) open(served *kinds.Set) error {
+	dir, clock := c.config.DataDir, c.config.Clock
+	var loading errgroup.Group
+	loading.Go(func() (err error) {
+		if dir == "" {
+			c.authority, err = pki.New(clock)
+		} else {
+			c.authority, err = pki.Open(filepath.Join(dir, pkiFolder), clock)
+		}
+		return err
+	})
+	loading.Go(func() (err error) {
+		backend := store.InMemory()
+		if dir != "" {
+			disk, err := pebbledisk.Open(filepath.Join(dir, storeFolder), c.config.Log)
+			if err != nil {
+				return err
+			}
+			backend = store.OnDisk(disk)
+		}
+		if c.store, err = store.Open(backend, served.Resources(), clock); err == nil {
+			c.release = append(c.release, c.store.Close)
+		}
+		return err
+	})
+	return loading.Wait()
+}
+
+func (c *Cluster) runControllers() {
+	c.parts.Go(func() error {
+		return controllers.Run(c.ctx, controllers.Config{
+			Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log,
+			RootCA:       c.authority.CertificatePEM(),
+			ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(ClusterCIDR)},
+		})
+	})
+	c.parts.Go(func() error {
+		return scheduler.Run(c.ctx, scheduler.Config{Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log})
+	})
+}
+
+func (c *Cluster) serveAPI(listener net.Listener) error {
+	tokens, err := authn.NewTokens(c.authority.TokenKey(), c.store, c.config.Clock)
+	if err != nil {
+		return err
+	}
+	c.server = c.newServer(apiserver.New(apiserver.Config{
+		Registry:      c.registry,
+		Authenticator: &authn.Authenticator{Roots: c.authority.Pool(), Tokens: tokens, Clock: c.config.Clock},
+		DialNode:      c.nodes.dial,
+		Clock:         c.config.Clock,
+		Log:           c.config.Log,
+	}))
+	c.serve(listener)
+	c.parts.Go(func() error { return c.nodes.serve(c.ctx) })
+	c.parts.Go(func() error {
+		<-c.ctx.Done()
+		return c.server.Close()
+	})
+	return nil
+}
+
+// ServeNode lets the API server reach the agent of a node in this process, for
+// logs and exec, until stop is called. No port is opened.
+func (c *Cluster) ServeNode(name string, agent http.Handler) (stop func()) {
+	return c.nodes.add(name, agent)
+}
+
+// Wait returns once the cluster has stopped, with the error of the part that failed, if one did.
+func (c *Cluster) Wait() error { return c.parts.Wait() }
+
+// Close stops the cluster and releases its port and its data folder.
+func (c *Cluster) Close() error { return c.close() }
+
+func (c *Cluster) shutDown() error {
+	c.stop()
+	err := c.parts.Wait()
+	for _, release := range slices.Backward(c.release) {
+		err = errors.Join(err, release())
+	}
+	return err
+}

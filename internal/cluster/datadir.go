@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+)
+
+// dataFormat is the version of the data folder's layout. Every release opens
+// all earlier versions, and leaves a later one untouched.
+const dataFormat = 1
+
+// What a control plane keeps in its data folder.
+const (
+	formatFile     = "format"
+	lockFile       = "lock"
+	kubeconfigFile = "kubeconfig"
+	pkiFolder      = "pki"
+	storeFolder    = "store"
+)
+
+// KubeconfigPath returns where a cluster writes its administrator's kubeconfig.
+func KubeconfigPath(dataDir string) string { return filepath.Join(dataDir, kubeconfigFile) }
+
+// DataEntries returns the names of all that a control plane makes in its data folder.
+func DataEntries() []string {
+	return []string{kubeconfigFile, storeFolder, pkiFolder, formatFile, lockFile}
+}
+
+// LockDataDir makes this process the only user of an existing data folder,
+// whose format it must understand.
+func LockDataDir(dir string) (unlock func(), err error) {
+	if _, err := checkFormat(dir); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(dir, lockFile))
+	switch locked, err := lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("cannot lock the data folder (%w): choose another with --data-dir", err)
+	case !locked:
+		return nil, fmt.Errorf("the data folder %s is in use by another Proa: stop that one, or choose another folder with --data-dir", dir)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// claimDataDir is LockDataDir for a folder that may have to be made first.
+func claimDataDir(dir string) (unlock func(), err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the data folder (%w): choose another with --data-dir", err)
+	}
+	if unlock, err = LockDataDir(dir); err != nil {
+		return nil, err
+	}
+	marked, err := checkFormat(dir)
+	if err == nil && !marked {
+		err = markFormat(dir)
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// checkFormat reports whether a folder names its format, and fails if it cannot be read.
+func checkFormat(dir string) (marked bool, err error) {
+	text, err := os.ReadFile(filepath.Join(dir, formatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("cannot read the data folder (%w): choose another with --data-dir", err)
+	}
+	switch format, err := strconv.Atoi(strings.TrimSpace(string(text))); {
+	case err != nil || format < 1:
+		return false, fmt.Errorf("%s is not a Proa data folder: choose another with --data-dir", dir)
+	case format > dataFormat:
+		return false, fmt.Errorf("the data folder %s has format %d, and this Proa reads up to %d: upgrade Proa", dir, format, dataFormat)
+	}
+	return true, nil
+}
+
+// markFormat makes a folder a data folder, unless that would overwrite someone's files.
+func markFormat(dir string) error {
+	for _, name := range []string{kubeconfigFile, storeFolder, pkiFolder} {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			return fmt.Errorf("%s has a %q that Proa did not make: choose another folder with --data-dir", dir, name)
+		}
+	}
+	return renameio.WriteFile(filepath.Join(dir, formatFile), fmt.Appendln(nil, dataFormat), 0o644, renameio.WithTempDir(dir))
+}

@@ -1,0 +1,92 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/proa-project/proa/internal/auth/authn"
+)
+
+// maxStreams is how many requests one HTTP/2 connection may have in flight.
+const maxStreams = 1000
+
+func listen(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("%s is taken: stop what listens there, or choose another address with --listen", address)
+	case err != nil:
+		return nil, fmt.Errorf("cannot listen on %s (%w): give --listen a local HOST:PORT", address, err)
+	}
+	return listener, nil
+}
+
+func (c *Cluster) newServer(api http.Handler) *http.Server {
+	hostname, _ := os.Hostname() // a name is a convenience; addresses work without it
+	listenHost, _, _ := net.SplitHostPort(c.config.Listen)
+	certificate := c.authority.Serving(
+		"localhost", "127.0.0.1", "::1", hostname, listenHost, APIAddress,
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc."+Domain,
+	)
+	return &http.Server{
+		Handler: api,
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: certificate.Get,
+			// The authenticator verifies it, so that a bad one gets a 401 and not a broken handshake.
+			ClientAuth: tls.RequestClientCert,
+		},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		BaseContext:       func(net.Listener) context.Context { return c.ctx },
+		ConnContext:       authn.ConnContext,
+		ErrorLog:          slog.NewLogLogger(c.config.Log.Handler(), slog.LevelInfo),
+	}
+}
+
+func (c *Cluster) serve(listener net.Listener) {
+	c.parts.Go(func() error {
+		if err := c.server.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("serving on %s: %w", listener.Addr(), err)
+		}
+		return nil
+	})
+}
+
+// URL returns where clients on this machine reach the API.
+func (c *Cluster) URL() string {
+	host := c.address.Addr().Unmap()
+	if host.IsUnspecified() {
+		host = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return "https://" + netip.AddrPortFrom(host, c.address.Port()).String()
+}
+
+// Advertise serves the API on a local address that pods can reach, and makes it
+// an endpoint of the kubernetes Service.
+func (c *Cluster) Advertise(address netip.Addr) error {
+	if host := c.address.Addr().Unmap(); !host.IsUnspecified() && host != address {
+		listener, err := listen(netip.AddrPortFrom(address, c.address.Port()).String())
+		if err != nil {
+			return err
+		}
+		c.serve(listener)
+	}
+	c.mu.Lock()
+	if !slices.Contains(c.advertised, address) {
+		c.advertised = append(c.advertised, address)
+	}
+	c.mu.Unlock()
+	return c.publishEndpoints()
+}

@@ -1,0 +1,170 @@
+package ownership
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/lru"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/proa-project/proa/internal/apischema"
+	"github.com/proa-project/proa/internal/store"
+)
+
+const (
+	fieldsType = "FieldsV1"
+	// maxUpdaters is the number of entries above which the library folds old ones together.
+	maxUpdaters = 10
+	// A few field sets, none of them large, account for most objects.
+	rememberedSets, maxRememberedBytes = 512, 16 << 10
+)
+
+// unowned is the metadata that the server keeps and no manager owns.
+var unowned = []string{"name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"}
+
+// direct tracks ordinary updates by comparing typed objects, at a small part of
+// the library's cost. It declines the rare cases, and a property test holds its
+// answers equal to the library's.
+type direct struct {
+	parsed *lru.Cache // from a field set's JSON to its *fieldpath.Set, which never changes
+
+	mu      sync.Mutex // guards the fields below
+	shapes  shapes
+	byRoute map[route]*shape
+}
+
+func newDirect() *direct {
+	return &direct{
+		parsed:  lru.New(rememberedSets),
+		shapes:  shapes{rules: apischema.MergingRules(), byType: map[reflect.Type]*shape{}},
+		byRoute: map[route]*shape{},
+	}
+}
+
+// update returns object's managed fields, or false if the library must decide.
+func (d *direct) update(w Write, object, stored store.Object) ([]metav1.ManagedFieldsEntry, bool) {
+	creating := stored == nil
+	if creating {
+		stored = w.Kind.New()
+	}
+	entries, version := stored.GetManagedFields(), w.Kind.GroupVersion.String()
+	if sent := object.GetManagedFields(); sent != nil && w.Subresource == "" && (len(sent) == 0 || !slices.EqualFunc(sent, entries, sameEntry)) {
+		return nil, false // the client is editing the entries themselves
+	}
+	if len(entries) == 0 && !creating {
+		return nil, true // tracking was turned off, and stays so until the next apply
+	}
+	if len(entries) >= maxUpdaters || slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
+		return e.APIVersion != version || e.FieldsType != fieldsType || e.FieldsV1 == nil
+	}) {
+		return nil, false
+	}
+
+	var change delta
+	change.compare(d.shapeOf(w), reflect.ValueOf(stored), reflect.ValueOf(object))
+	if change.ambiguous {
+		return nil, false
+	}
+	writer := metav1.ManagedFieldsEntry{
+		Manager: cmp.Or(w.Manager, "unknown"), Operation: metav1.ManagedFieldsOperationUpdate,
+		APIVersion: version, Subresource: w.Subresource, FieldsType: fieldsType, Time: &w.Time,
+	}
+	updated, err := d.transfer(entries, writer, &change)
+	return updated, err == nil
+}
+
+// transfer gives a writer the fields it wrote, and takes them and the removed ones from all others.
+func (d *direct) transfer(entries []metav1.ManagedFieldsEntry, writer metav1.ManagedFieldsEntry, change *delta) ([]metav1.ManagedFieldsEntry, error) {
+	wrote, touched := !change.written.Empty(), change.written.Union(&change.removed)
+	updated := make([]metav1.ManagedFieldsEntry, 0, len(entries)+1)
+	keep := func(entry metav1.ManagedFieldsEntry, was, is *fieldpath.Set) (err error) {
+		if is.Empty() {
+			return nil
+		}
+		if was == nil || !was.Equals(is) {
+			entry.FieldsV1, err = d.encode(is)
+		}
+		updated = append(updated, entry)
+		return err
+	}
+
+	var hadBefore *fieldpath.Set
+	has := &change.written
+	for _, entry := range entries {
+		was, err := d.parse(entry.FieldsV1)
+		if err != nil {
+			return nil, err
+		}
+		if wrote && entry.Manager == writer.Manager && entry.Operation == writer.Operation && entry.Subresource == writer.Subresource {
+			hadBefore, has, writer.FieldsV1 = was, was.Difference(&change.removed).Union(has), entry.FieldsV1
+		} else if err := keep(entry, was, was.Difference(touched)); err != nil {
+			return nil, err
+		}
+	}
+	if err := keep(writer, hadBefore, has); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(updated, func(a, b metav1.ManagedFieldsEntry) int {
+		return cmp.Or(cmp.Compare(a.Operation, b.Operation), cmp.Compare(seconds(a.Time), seconds(b.Time)),
+			cmp.Compare(a.Manager, b.Manager), cmp.Compare(a.Subresource, b.Subresource))
+	})
+	return updated, nil
+}
+
+func (d *direct) parse(fields *metav1.FieldsV1) (*fieldpath.Set, error) {
+	text := fields.GetRawString()
+	if set, ok := d.parsed.Get(text); ok {
+		return set.(*fieldpath.Set), nil
+	}
+	set := fieldpath.NewSet()
+	if err := set.FromJSON(fields.GetRawReader()); err != nil {
+		return nil, err
+	}
+	if len(text) <= maxRememberedBytes {
+		d.parsed.Add(text, set)
+	}
+	return set, nil
+}
+
+func (d *direct) encode(set *fieldpath.Set) (*metav1.FieldsV1, error) {
+	text, err := set.ToJSON()
+	return metav1.NewFieldsV1(string(text)), err
+}
+
+// shapeOf returns the shape of all that a write can come to own.
+func (d *direct) shapeOf(w Write) *shape {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	sh := d.byRoute[route{w.Kind, w.Subresource}]
+	if sh == nil {
+		sh = d.shapes.of(w.Kind.Type).without([]string{"apiVersion"}).without([]string{"kind"})
+		for _, name := range unowned {
+			sh = sh.without([]string{"metadata", name})
+		}
+		for _, path := range w.Ignored {
+			sh = sh.without(path)
+		}
+		d.byRoute[route{w.Kind, w.Subresource}] = sh
+	}
+	return sh
+}
+
+func sameEntry(a, b metav1.ManagedFieldsEntry) bool {
+	return SameButForTime(a, b) && a.Time.Equal(b.Time)
+}
+
+// SameButForTime reports whether two entries give the same fields to the same manager.
+func SameButForTime(a, b metav1.ManagedFieldsEntry) bool {
+	return a.Manager == b.Manager && a.Operation == b.Operation && a.APIVersion == b.APIVersion && a.Subresource == b.Subresource &&
+		a.FieldsType == b.FieldsType && a.FieldsV1 != nil && b.FieldsV1 != nil && a.FieldsV1.Equal(*b.FieldsV1)
+}
+
+func seconds(t *metav1.Time) int64 {
+	if t == nil {
+		return 0
+	}
+	return t.Unix()
+}
