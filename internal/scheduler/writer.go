@@ -77,9 +77,6 @@ func ignoredFields(spec *corev1.PodSpec) (fields []string) {
 	if len(spec.ResourceClaims) > 0 {
 		fields = append(fields, "spec.resourceClaims")
 	}
-	if spec.SchedulingGroup != nil {
-		fields = append(fields, "spec.schedulingGroup")
-	}
 	return fields
 }
 

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/lru"
 
 	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/kinds"
@@ -20,30 +19,12 @@ import (
 
 // New returns the controller.
 func New() control.Runnable {
-	// A creation that was admitted before its namespace was marked can commit after
-	// the namespace is gone. Remembering the latest to go catches such stragglers.
-	gone := lru.New(1024)
 	return control.Controller[store.Key]{
 		Identity: control.Identity{Name: "namespace-controller"},
 		Wakes: []control.Wake[store.Key]{
-			control.On(func(w control.Waker[store.Key], old, namespace *corev1.Namespace) {
-				if namespace == nil {
-					gone.Add(old.Name, nil)
-				}
-				if namespace == nil || namespace.DeletionTimestamp != nil {
-					w.Wake(store.KeyOf(cmp.Or(namespace, old)))
-				}
-			}),
+			control.Self[*corev1.Namespace](),
 			control.OnAny(func(w control.Waker[store.Key], kind *kinds.Kind, old, object store.Object) {
-				if !kind.Namespaced {
-					return
-				}
-				key := store.Key{Name: cmp.Or(object, old).GetNamespace()}
-				if namespace := store.Get[*corev1.Namespace](w.Snapshot, key); namespace == nil {
-					if _, recently := gone.Get(key.Name); recently {
-						w.Wake(key)
-					}
-				} else if namespace.DeletionTimestamp != nil {
+				if key := (store.Key{Name: cmp.Or(object, old).GetNamespace()}); kind.Namespaced && terminating(w.Snapshot, key) != nil {
 					w.Wake(key)
 				}
 			}),
@@ -53,16 +34,21 @@ func New() control.Runnable {
 	}
 }
 
+// terminating returns a namespace if it is being deleted, or else nil.
+func terminating(snapshot *store.Snapshot, key store.Key) *corev1.Namespace {
+	if namespace := store.Get[*corev1.Namespace](snapshot, key); namespace != nil && namespace.DeletionTimestamp != nil {
+		return namespace
+	}
+	return nil
+}
+
+// reconcile relies on admission, which lets no creation commit once its namespace is marked.
 func reconcile(ctx context.Context, pass *control.Pass, key store.Key) (time.Time, error) {
-	namespace := store.Get[*corev1.Namespace](pass.Snapshot, key)
-	if namespace != nil && namespace.DeletionTimestamp == nil {
+	namespace := terminating(pass.Snapshot, key)
+	if namespace == nil {
 		return control.Never, nil
 	}
 	failure := empty(ctx, pass, key.Name)
-	if namespace == nil {
-		return control.Never, failure
-	}
-
 	left := takeInventory(pass.Kinds, pass.Latest(), key.Name)
 	conditions := left.conditions(namespace.Status.Conditions, failure, pass.Now)
 	if !equality.Semantic.DeepEqual(conditions, namespace.Status.Conditions) {

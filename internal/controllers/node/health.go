@@ -71,10 +71,10 @@ func (m *monitor) reconcile(ctx context.Context, pass *control.Pass, key store.K
 		m.heard.Forget(key.Name)
 		return control.Never, nil
 	}
-	if statusOf(node, corev1.NodeReady) != corev1.ConditionUnknown {
-		if deadline = m.deadline(node.Name, pass.Now); !pass.Now.Before(deadline) {
-			return control.Never, markUnknown(ctx, pass, node)
-		}
+	if statusOf(node, corev1.NodeReady) == corev1.ConditionUnknown {
+		m.heard.Forget(node.Name) // a pass may see the node's return before the wake does
+	} else if deadline = m.deadline(node.Name, pass.Now); !pass.Now.Before(deadline) {
+		return control.Never, markUnknown(ctx, pass, node)
 	}
 	if err := setTaints(ctx, pass, node, corev1.TaintEffectNoSchedule, conditionTaints(node)); err != nil {
 		return deadline, err

@@ -34,6 +34,9 @@ func conditionTaints(node *corev1.Node) (keys []string) {
 			keys = append(keys, rule.key)
 		}
 	}
+	if conditionOf(node, corev1.NodeReady) == nil && slices.Contains(managedTaints(node, corev1.TaintEffectNoSchedule), corev1.TaintNodeNotReady) {
+		keys = append(keys, corev1.TaintNodeNotReady) // the taint from admission stays until the node has said how it is
+	}
 	if node.Spec.Unschedulable {
 		keys = append(keys, corev1.TaintNodeUnschedulable)
 	}
