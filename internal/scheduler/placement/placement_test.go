@@ -233,7 +233,7 @@ func replica(i int, constrained bool) *corev1.Pod {
 	app := fmt.Sprint("app-", i/100)
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			UID: types.UID(fmt.Sprint(i)), Labels: map[string]string{"app": app},
+			UID: types.UID(fmt.Sprint(i)), Generation: 1, Labels: map[string]string{"app": app},
 			OwnerReferences: []metav1.OwnerReference{{UID: types.UID(app), Controller: new(true)}},
 		},
 		Spec: corev1.PodSpec{SchedulerName: corev1.DefaultSchedulerName, Containers: []corev1.Container{{

@@ -45,10 +45,14 @@ type shape struct {
 }
 
 // sameShape is a quick test that two versions of a pod have one shape. It errs
-// toward no. Until a pod's spec has changed, its status cannot tell of a resize.
+// toward no.
 func sameShape(a, b *corev1.Pod) bool {
-	return a == b || (a.Generation == 1 && b.Generation == 1 && ownerOf(a) == ownerOf(b) && maps.Equal(a.Labels, b.Labels))
+	return a == b || (unedited(a) && unedited(b) && ownerOf(a) == ownerOf(b) && maps.Equal(a.Labels, b.Labels))
 }
+
+// unedited reports that a pod has the spec it was created with, and is not being
+// deleted. Its status cannot then tell of a resize.
+func unedited(object *corev1.Pod) bool { return object.Generation == 1 }
 
 func ownerOf(object *corev1.Pod) types.UID {
 	if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
@@ -59,7 +63,7 @@ func ownerOf(object *corev1.Pod) types.UID {
 
 // acquireShape returns a pod's shape, which lasts until a matching releaseShape.
 func (c *Cluster) acquireShape(object *corev1.Pod) *shape {
-	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: true})
+	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: !unedited(object)})
 	ports := hostPortsOf(&object.Spec)
 	key := shapeKey(object, requests, ports)
 	s := c.shapes[key]
