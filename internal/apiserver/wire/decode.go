@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "sigs.k8s.io/json"
@@ -23,10 +24,9 @@ func Decode(contentType string, body []byte, expected schema.GroupVersionKind, i
 	case Protobuf:
 		sent, err = decodeProtobuf(body, expected.Kind, into)
 	case JSON, YAML, "":
-		if doubts, err = DecodeText(encoding, body, into); err == nil {
-			gvk := into.GetObjectKind().GroupVersionKind()
-			sent = runtime.TypeMeta{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind}
-		}
+		doubts, err = DecodeText(encoding, body, into)
+		written := into.GetObjectKind().(*metav1.TypeMeta) // GroupVersionKind would hide one that does not parse
+		sent = runtime.TypeMeta{APIVersion: written.APIVersion, Kind: written.Kind}
 	default:
 		return nil, Unsupported(JSON, YAML, Protobuf)
 	}

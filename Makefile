@@ -1,0 +1,43 @@
+export CGO_ENABLED := 0
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# Packages whose goroutines share stored objects.
+SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
+
+.PHONY: up build test race lint conformance generate
+
+# Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
+up: build
+ifeq ($(shell uname -s),Linux)
+	@scripts/need runc
+	$(SUDO) bin/proa up $(ARGS)
+else
+	bin/proa up $(ARGS)
+endif
+
+build:
+	go build -o bin/proa ./cmd/proa
+
+# As root on Linux, the tests run real containers, in a network namespace of their own.
+test:
+ifeq ($(shell uname -s) $(shell id -u),Linux 0)
+	@scripts/need runc busybox:busybox-static
+endif
+	go test ./...
+	go -C test/conformance test ./...
+
+race:
+	CGO_ENABLED=1 go test -race $(SHARING)
+
+lint:
+	golangci-lint run ./...
+	cd test/conformance && golangci-lint run ./...
+	go vet ./...
+	go -C test/conformance vet ./...
+
+# Runs the official suite, or the specs that match FOCUS.
+conformance:
+	go -C test/conformance run . -focus "$(FOCUS)"
+
+generate:
+	go generate ./...

@@ -1,0 +1,80 @@
+// Package layering checks that imports point one way.
+package layering
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const internal = "github.com/proa-project/proa/internal/"
+
+// mayImport says which other folders of internal each may use. The node side
+// (node, agent, network, runtime) has nothing of the server side.
+var mayImport = map[string]string{
+	"cli":     "cluster node runtime network safefs version",
+	"cluster": "apiserver admission auth controllers scheduler registry kinds store version",
+
+	"apiserver":   "auth registry kinds store apischema version",
+	"admission":   "auth registry kinds store version",
+	"controllers": "auth registry kinds store",
+	"scheduler":   "controllers registry kinds store",
+	"auth":        "store",
+	"registry":    "kinds store apischema",
+	"kinds":       "store",
+	"store":       "",
+	"apischema":   "",
+
+	"node":    "agent network runtime safefs version",
+	"agent":   "runtime safefs version",
+	"network": "runtime",
+	"runtime": "safefs",
+
+	"safefs":  "",
+	"version": "",
+	"testenv": "",
+}
+
+// banned is the cost that Proa exists to remove.
+var banned = []string{"k8s.io/kubernetes/", "k8s.io/apiserver/pkg/server/", "k8s.io/apiserver/pkg/registry/", "k8s.io/apiserver/pkg/storage/cacher/", "C/"}
+
+func TestImportsPointOneWay(t *testing.T) {
+	tree, files := os.DirFS("../../internal"), 0
+	err := fs.WalkDir(tree, ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
+			return err
+		}
+		source, err := fs.ReadFile(tree, name)
+		if err != nil {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
+		if err != nil {
+			return err
+		}
+		files++
+		from, _, _ := strings.Cut(name, "/")
+		allowed, known := mayImport[from]
+		if !known {
+			t.Errorf("%s: give internal/%s a place in mayImport", name, from)
+		}
+		for _, spec := range file.Imports {
+			imported := strings.Trim(spec.Path.Value, `"`)
+			within, ours := strings.CutPrefix(imported, internal)
+			to, _, _ := strings.Cut(within, "/")
+			if (ours && to != from && !slices.Contains(strings.Fields(allowed), to)) ||
+				slices.ContainsFunc(banned, func(prefix string) bool { return strings.HasPrefix(imported+"/", prefix) }) {
+				t.Errorf("%s may not import %s", name, imported)
+			}
+		}
+		return nil
+	})
+	if err != nil || files == 0 {
+		t.Fatalf("read %d files: %v", files, err)
+	}
+}
