@@ -16,3 +16,6 @@ func workloadNames(plural, short string) kinds.Names {
 		ShortNames: []string{short}, Categories: []string{"all"},
 	}
 }
+
+// Pending returns the kinds that are described but not yet served.
+func Pending() []*kinds.Kind { return []*kinds.Kind{controllerRevision(), daemonSet(), statefulSet()} }

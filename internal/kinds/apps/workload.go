@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
@@ -16,11 +17,26 @@ import (
 
 // validatePods checks the selector and template in a workload's spec.
 func validatePods(spec check.Field, selector *metav1.LabelSelector, template *corev1.PodTemplateSpec) {
-	if parsed, ok := podspec.ValidateSelector(spec.Child("selector"), selector); ok {
-		f := spec.Child("template")
-		podspec.ValidateSelected(f, template, parsed)
-		podspec.ValidateTemplate(f, template)
-		podspec.ValidateLongRunning(f, template)
+	f := spec.Child("selector")
+	if selector == nil {
+		f.Required("")
+	}
+	f.Selector(selector)
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		f.Invalid(selector, "invalid label selector")
+		return
+	}
+	validateSelective(f, parsed)
+	f = spec.Child("template")
+	podspec.ValidateSelected(f, template, parsed)
+	podspec.ValidateTemplate(f, template)
+	podspec.ValidateLongRunning(f, template)
+}
+
+func validateSelective(f check.Field, selector labels.Selector) {
+	if selector.Empty() {
+		f.Invalid("", "an empty selector would match every pod")
 	}
 }
 

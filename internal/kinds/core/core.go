@@ -11,3 +11,6 @@ import (
 func Kinds() []*kinds.Kind {
 	return []*kinds.Kind{configMap(), event(), namespace(), node(), pod.Kind(), secret(), serviceAccount(), service.Kind()}
 }
+
+// Pending returns the kinds that are described but not yet served.
+func Pending() []*kinds.Kind { return []*kinds.Kind{podTemplate(), replicationController()} }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -95,6 +96,8 @@ func validateTaints(f check.Field, taints []corev1.Taint) {
 	}
 }
 
+var featurePattern = regexp.MustCompile(`^[A-Z][[:alnum:]]*(/[[:alpha:]][[:alnum:]]*)?$`)
+
 func validateNodeStatus(root check.Field, n, old *corev1.Node) {
 	f := root.Child("status")
 	for name, quantity := range n.Status.Capacity {
@@ -104,10 +107,12 @@ func validateNodeStatus(root check.Field, n, old *corev1.Node) {
 		podspec.ValidateQuantity(f.Child("allocatable").Child(string(name)), name, quantity)
 	}
 	if swap := n.Status.NodeInfo.Swap; swap != nil {
-		check.AtLeastIfSet(f.Child("nodeInfo").Child("swap").Child("capacity"), swap.Capacity, 1)
+		check.AtLeastIfSet(root.Child("metadata").Child("nodeSwapStatus").Child("capacity"), swap.Capacity, 1)
 	}
 	for i, feature := range n.Status.DeclaredFeatures {
 		switch f := f.Child("declaredFeatures").Index(i); {
+		case len(feature) > content.DNS1123SubdomainMaxLength || !featurePattern.MatchString(feature):
+			f.Invalid(feature, "must be a name such as MyFeature or MyFeature/mySubFeature, of at most 253 characters")
 		case i == 0:
 		case feature == n.Status.DeclaredFeatures[i-1]:
 			f.Duplicate(feature)

@@ -2,7 +2,6 @@ package podspec
 
 import (
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -14,7 +13,7 @@ func ValidateTemplate(f check.Field, template *corev1.PodTemplateSpec) {
 	f.Child("annotations").Annotations(template.Annotations)
 	ValidateAnnotations(f.Child("annotations"), template.Annotations, &template.Spec)
 	spec := f.Child("spec")
-	Validate(spec, &template.Spec)
+	Validate(spec, "", &template.Spec)
 	ValidateProfileAgreement(spec, template.Annotations, &template.Spec)
 	if len(template.Spec.EphemeralContainers) > 0 {
 		spec.Child("ephemeralContainers").Forbidden("ephemeral containers not allowed in pod template")
@@ -27,22 +26,6 @@ func ValidateSelected(f check.Field, template *corev1.PodTemplateSpec, selector 
 	if !selector.Matches(labels.Set(template.Labels)) {
 		f.Child("metadata").Child("labels").Invalid(template.Labels, "`selector` does not match template `labels`")
 	}
-}
-
-// ValidateSelector checks a workload's selector, and returns it if it can be used.
-func ValidateSelector(f check.Field, selector *metav1.LabelSelector) (labels.Selector, bool) {
-	if selector == nil {
-		f.Required("")
-	}
-	f.Selector(selector)
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	switch {
-	case err != nil:
-		f.Invalid(selector, "invalid label selector")
-	case parsed.Empty():
-		f.Invalid(selector, "an empty selector would match every pod")
-	}
-	return parsed, err == nil
 }
 
 // ValidateLongRunning checks the template of a workload whose pods never finish.

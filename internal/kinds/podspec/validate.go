@@ -12,12 +12,13 @@ import (
 	"github.com/proa-project/proa/internal/kinds/check"
 )
 
-// Validate checks a pod's specification, which must have its defaults.
+// Validate checks a pod's specification, which must have its defaults. A
+// template has no podName.
 //
 // Some errors name a path that is not quite the field's, such as a list without
 // the index. Those are the paths that Kubernetes names, and clients match on them.
-func Validate(f check.Field, spec *corev1.PodSpec) {
-	scope := scope{spec: spec, volumes: validateVolumes(f.Child("volumes"), spec.Volumes)}
+func Validate(f check.Field, podName string, spec *corev1.PodSpec) {
+	scope := scope{spec: spec, volumes: validateVolumes(f.Child("volumes"), podName, spec.Volumes)}
 	scope.validateContainers(f)
 	validateResourceClaims(f.Child("resourceClaims"), spec.ResourceClaims)
 	if spec.Resources != nil {

@@ -11,21 +11,33 @@ import (
 )
 
 // validateVolumes returns the valid volumes, by name.
-func validateVolumes(f check.Field, volumes []corev1.Volume) map[string]*corev1.VolumeSource {
+func validateVolumes(f check.Field, podName string, volumes []corev1.Volume) map[string]*corev1.VolumeSource {
 	if len(volumes) == 0 {
 		return nil
 	}
 	valid := make(map[string]*corev1.VolumeSource, len(volumes))
+	var ownClaims check.Seen[string] // those made for the pod's ephemeral volumes
+	for i := range volumes {
+		if volumes[i].Ephemeral != nil && podName != "" {
+			ownClaims.Add(podName + "-" + volumes[i].Name)
+		}
+	}
 	for i := range volumes {
 		f, volume := f.Index(i), &volumes[i]
 		if f.Passes(func() {
 			validateSource(f, volume)
 			f.Child("name").Mandatory(volume.Name, content.IsDNS1123Label)
+			if volume.Ephemeral != nil && podName != "" {
+				f.Child("name").Is(podName+"-"+volume.Name, content.IsDNS1123Subdomain)
+			}
 			if valid[volume.Name] != nil {
 				f.Child("name").Duplicate(volume.Name)
 			}
 		}) {
 			valid[volume.Name] = &volume.VolumeSource
+		}
+		if claim := volume.PersistentVolumeClaim; claim != nil && ownClaims.Has(claim.ClaimName) {
+			f.Child("persistentVolumeClaim").Child("claimName").Invalid(claim.ClaimName, "must not reference a PVC that gets created for an ephemeral volume")
 		}
 	}
 	return valid
@@ -81,10 +93,11 @@ func validateSource(volume check.Field, v *corev1.Volume) {
 		if driver := f.Child("driver"); driver.Mandatory(v.CSI.Driver, content.IsDNS1123SubdomainCaseless) {
 			driver.MaxBytes(len(v.CSI.Driver), 63)
 		}
-		if ref := v.CSI.NodePublishSecretRef; ref != nil {
-			f.Child("nodePublishSecretRef").Child("name").Mandatory(ref.Name, content.IsDNS1123Subdomain)
+		if ref := v.CSI.NodePublishSecretRef; ref != nil && f.Child("nodePublishSecretRef").Child("name").Present(ref.Name) {
+			f.Child("name").Is(ref.Name, content.IsDNS1123Subdomain)
 		}
 	case "image":
+		f.Child("reference").Present(v.Image.Reference)
 		check.MandatoryOneOf(f.Child("pullPolicy"), v.Image.PullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 	case "nfs":
 		f.Child("server").Present(v.NFS.Server)

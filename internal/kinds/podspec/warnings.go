@@ -54,7 +54,7 @@ func Warn(root *field.Path, annotations map[string]string, spec *corev1.PodSpec)
 			w.Addf(at, "duplicate name %q", secret.Name)
 		}
 	}
-	if *spec.TerminationGracePeriodSeconds < 0 {
+	if grace := spec.TerminationGracePeriodSeconds; grace != nil && *grace < 0 {
 		w.Addf(at.Child("terminationGracePeriodSeconds"), "must be >= 0; negative values are invalid and will be treated as 1")
 	}
 	warnOfContainers(&w, at, spec)

@@ -28,6 +28,7 @@ func prepareStatus(pod, old *corev1.Pod) {
 }
 
 func validateStatus(root check.Field, pod, old *corev1.Pod) {
+	podspec.ValidateAnnotations(root.Child("metadata").Child("annotations"), pod.Annotations, &pod.Spec)
 	validateAnnotationUpdate(root, pod, old)
 	f, status, stored := root.Child("status"), &pod.Status, &old.Status
 	check.AtLeast(f.Child("observedGeneration"), status.ObservedGeneration, 0)

@@ -32,10 +32,10 @@ func validate(root check.Field, pod, old *corev1.Pod) {
 	}
 }
 
-// validateSpec adds what a template may leave for admission to complete.
+// validateSpec asks of a pod what a template may leave for admission to put right.
 func validateSpec(f check.Field, pod *corev1.Pod) {
 	spec := &pod.Spec
-	podspec.Validate(f, spec)
+	podspec.Validate(f, pod.Name, spec)
 	images := func(f check.Field, containers []corev1.Container) {
 		for i := range containers {
 			if image := containers[i].Image; image != strings.TrimSpace(image) {
@@ -48,28 +48,14 @@ func validateSpec(f check.Field, pod *corev1.Pod) {
 	if isMirror(pod) && len(spec.ResourceClaims) > 0 {
 		f.Child("resourceClaims").Forbidden("static pods do not support resource claims")
 	}
-
-	var claims check.Seen[string] // those made for the pod's ephemeral volumes
 	for i := range spec.Volumes {
-		switch v := &spec.Volumes[i]; {
-		case v.Image != nil:
-			f.Child("volumes").Index(i).Child("image").Child("reference").Present(v.Image.Reference)
-		case v.Ephemeral != nil && v.Name != "" && pod.Name != "":
-			claims.Add(pod.Name + "-" + v.Name)
-			f.Child("volumes").Index(i).Child("name").Is(pod.Name+"-"+v.Name, content.IsDNS1123Subdomain)
-		case v.Projected != nil && spec.ServiceAccountName == "":
-			for j, source := range v.Projected.Sources {
-				if source.ServiceAccountToken != nil {
-					f.Child("volumes").Index(i).Child("projected").Child("sources").Index(j).Child("serviceAccountToken").
-						Forbidden("must not be specified when serviceAccountName is not set")
-				}
-			}
+		projected := spec.Volumes[i].Projected
+		if projected == nil || spec.ServiceAccountName != "" {
+			continue
 		}
-	}
-	for i := range spec.Volumes {
-		if claim := spec.Volumes[i].PersistentVolumeClaim; claim != nil && claims.Has(claim.ClaimName) {
-			f.Child("volumes").Index(i).Child("persistentVolumeClaim").Child("claimName").
-				Invalid(claim.ClaimName, "must not reference a PVC that gets created for an ephemeral volume")
+		for j, source := range projected.Sources {
+			f.Child("volumes").Index(i).Child("projected").Child("sources").Index(j).
+				Forbid("must not be specified when serviceAccountName is not set", check.Has("serviceAccountToken", source.ServiceAccountToken))
 		}
 	}
 }

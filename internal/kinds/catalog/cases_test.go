@@ -1,0 +1,212 @@
+package catalog_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/yaml"
+
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/apps"
+	"github.com/proa-project/proa/internal/kinds/batch"
+	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/kinds/core"
+	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/registry/registrytest"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// suite is one YAML document in testdata: a valid object, and writes of it.
+type suite struct {
+	Object         json.RawMessage
+	Create, Update []write
+	Subresources   map[string][]write
+}
+
+// write is one case. Its values are at paths such as "spec.containers.0.name"; null means absent.
+type write struct {
+	Given  values // changes to the object before it is created
+	Status values // a status update after that
+	Set    values // the changes that are under test
+	Want   values // in the result
+	Blames string // the fields that the refusal names, between spaces
+	Warns  string // a part of a warning
+}
+
+type values map[string]any
+
+func described() *kinds.Set {
+	return kinds.NewSet(slices.Concat(catalog.Builtin().All(), core.Pending(), apps.Pending(), batch.Pending())...)
+}
+
+// newClient returns a client of a cluster that has one ServiceCIDR.
+func newClient(t *testing.T, served *kinds.Set, cidrs ...string) *registry.Client {
+	t.Helper()
+	_, client := registrytest.New(t, served, clock.RealClock{})
+	ranges := &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: cidrs}}
+	_, err := registry.Create(t.Context(), client, ranges)
+	must(t, err)
+	return client
+}
+
+func TestWrites(t *testing.T) {
+	served, covered := described(), sets.New[string]()
+	files, err := filepath.Glob("testdata/*.yaml")
+	must(t, err)
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		must(t, err)
+		for document := range strings.SplitSeq(string(text), "\n---\n") {
+			var s suite
+			must(t, yaml.UnmarshalStrict([]byte(document), &s))
+			var header unstructured.Unstructured
+			must(t, header.UnmarshalJSON(s.Object))
+			kind := served.ByKind(header.GroupVersionKind().GroupKind())
+			covered.Insert(kind.Name)
+			groups := map[string][]write{"create": s.Create, "update": s.Update}
+			maps.Copy(groups, s.Subresources)
+			for verb, writes := range groups {
+				for i, w := range writes {
+					t.Run(fmt.Sprintf("%s/%s/%d", kind.Name, verb, i), func(t *testing.T) {
+						w.run(t, newClient(t, served, "10.96.0.0/16"), kind, s.Object, verb)
+					})
+				}
+			}
+		}
+	}
+	for _, kind := range served.All() {
+		if !covered.Has(kind.Name) {
+			t.Errorf("testdata has no cases for %s", kind.Name)
+		}
+	}
+}
+
+func (w write) run(t *testing.T, client *registry.Client, kind *kinds.Kind, valid json.RawMessage, verb string) {
+	object := w.Given.applied(t, kind, valid)
+	if kind.Namespaced {
+		object.SetNamespace("default")
+	}
+	update := func(ctx context.Context, subresource string, changes values) (store.Object, error) {
+		return registry.UpdateSubresource(ctx, client, object, subresource, func(edited store.Object) {
+			reflect.ValueOf(edited).Elem().Set(reflect.ValueOf(changes.applied(t, kind, edited)).Elem())
+		})
+	}
+	var err error
+	var warnings recorder
+	ctx := warning.WithWarningRecorder(t.Context(), &warnings)
+	if verb == "create" {
+		object, err = registry.Create(ctx, client, w.Set.applied(t, kind, object))
+	} else {
+		object, err = registry.Create(t.Context(), client, object)
+		must(t, err)
+		if w.Status != nil {
+			object, err = update(t.Context(), "status", w.Status)
+			must(t, err)
+		}
+		object, err = update(ctx, strings.TrimPrefix(verb, "update"), w.Set)
+	}
+
+	if want := sets.New(strings.Fields(w.Blames)...); !blamed(t, err).Equal(want) {
+		t.Fatalf("setting %v: got error %v, want one that blames %q", w.Set, err, w.Blames)
+	}
+	if !strings.Contains(strings.Join(warnings, "\n"), w.Warns) {
+		t.Errorf("setting %v: got warnings %q, want %q", w.Set, warnings, w.Warns)
+	}
+	for path, want := range w.Want {
+		if got := at(tree(t, object), strings.Split(path, ".")); !reflect.DeepEqual(got, want) {
+			t.Errorf("setting %v: %s is %v, want %v", w.Set, path, got, want)
+		}
+	}
+}
+
+// blamed returns the fields that a refusal names.
+func blamed(t *testing.T, err error) sets.Set[string] {
+	t.Helper()
+	fields := sets.New[string]()
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) {
+		for _, cause := range status.ErrStatus.Details.Causes {
+			fields.Insert(cause.Field)
+		}
+	} else {
+		must(t, err)
+	}
+	return fields
+}
+
+// applied returns a copy of an object with the values set.
+func (v values) applied(t *testing.T, kind *kinds.Kind, object any) store.Object {
+	t.Helper()
+	root := tree(t, object)
+	for _, path := range slices.Sorted(maps.Keys(v)) {
+		root = with(root, strings.Split(path, "."), v[path])
+	}
+	text, err := json.Marshal(root)
+	must(t, err)
+	result := kind.New()
+	must(t, yaml.UnmarshalStrict(text, result))
+	return result
+}
+
+func tree(t *testing.T, object any) (root any) {
+	t.Helper()
+	text, err := json.Marshal(object)
+	must(t, err)
+	must(t, json.Unmarshal(text, &root))
+	return root
+}
+
+func at(node any, path []string) any {
+	if len(path) == 0 {
+		return node
+	}
+	if i, err := strconv.Atoi(path[0]); err == nil {
+		return at(node.([]any)[i], path[1:])
+	}
+	fields, _ := node.(map[string]any)
+	return at(fields[path[0]], path[1:])
+}
+
+func with(node any, path []string, value any) any {
+	if len(path) == 0 {
+		return value
+	}
+	child := with(at(node, path[:1]), path[1:], value)
+	if i, err := strconv.Atoi(path[0]); err == nil {
+		node.([]any)[i] = child
+		return node
+	}
+	fields, ok := node.(map[string]any)
+	if !ok {
+		fields = map[string]any{}
+	}
+	fields[path[0]] = child
+	return fields
+}
+
+type recorder []string
+
+func (r *recorder) AddWarning(_, text string) { *r = append(*r, text) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
