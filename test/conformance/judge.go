@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// judge runs the chosen specs and reports on them. It runs inside the namespaces.
+func judge(ctx context.Context, o *options, s suite, work workDir) (int, error) {
+	specs, err := listSpecs(ctx, s, work)
+	if err != nil {
+		return 0, err
+	}
+	r := report{total: len(specs), focus: o.focus.String(), skip: o.skip.String()}
+	if specs = slices.DeleteFunc(specs, func(s spec) bool { return !o.selects(s.name) }); len(specs) == 0 {
+		return 0, fmt.Errorf("none of the %d conformance specs matches -focus and -skip", r.total)
+	}
+	if err := clearResults(o.results); err != nil {
+		return 0, err
+	}
+
+	if r.images, err = chooseImages(ctx, s, o.pull); err != nil {
+		return 0, err
+	}
+	mirrors, stopRegistry, err := serveImages(ctx, r.images)
+	if err != nil {
+		return 0, err
+	}
+	defer stopRegistry()
+
+	logFile, err := os.Create(filepath.Join(o.results, "proa.log"))
+	if err != nil {
+		return 0, err
+	}
+	defer logFile.Close()
+	c, err := startCluster(work, mirrors, logFile)
+	if err != nil {
+		return 0, err
+	}
+	run := runner{options: o, suite: s, cluster: c, images: r.images}
+	var runErr error
+	r.results, runErr = run.all(ctx, specs)
+	// The last line printed is the count, so trouble is told before it.
+	trouble := errors.Join(runErr, c.reset(), r.saveJUnit(filepath.Join(o.results, "junit.xml")))
+	if trouble == nil && o.writeDoc {
+		trouble = r.saveDoc(docPath)
+	}
+	if trouble != nil {
+		log.Print(trouble)
+	}
+	log.Printf("JUnit and logs are in %s.", o.results)
+	fmt.Print(r.summary())
+
+	switch {
+	case trouble != nil:
+		return exitBroken, nil
+	case count(r.results).failed > 0:
+		return exitFailed, nil
+	}
+	return 0, nil
+}
+
+// clearResults removes the last run's logs, and nothing else that dir may hold.
+func clearResults(dir string) error {
+	entries, _ := os.ReadDir(filepath.Join(dir, "specs")) // MkdirAll reports what matters.
+	for _, entry := range entries {
+		if ours, _ := filepath.Match("[0-9][0-9][0-9].log", entry.Name()); ours {
+			if err := os.Remove(filepath.Join(dir, "specs", entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return os.MkdirAll(filepath.Join(dir, "specs"), 0o755)
+}
+
+// A runner runs specs against one cluster.
+type runner struct {
+	*options
+	suite   suite
+	cluster *cluster
+	images  []testImage
+}
+
+// all returns a result for every spec, and why it stopped early if it did.
+func (r *runner) all(ctx context.Context, specs []spec) ([]result, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.cluster.alive, func() { cancel(context.Cause(r.cluster.alive)) })()
+	if err := r.cluster.awaitNode(ctx); err != nil {
+		cancel(err)
+	}
+
+	results := make([]result, len(specs))
+	var done atomic.Int32
+	for _, phase := range []struct {
+		serial bool
+		procs  int
+	}{{false, r.procs}, {true, 1}} {
+		var group errgroup.Group
+		group.SetLimit(phase.procs)
+		for i, s := range specs {
+			if s.serial != phase.serial {
+				continue
+			}
+			group.Go(func() error {
+				if results[i] = r.one(ctx, s); ctx.Err() == nil {
+					log.Printf("%d/%d %s (%.0fs) %s", done.Add(1), len(specs), results[i].outcome, results[i].took.Seconds(), s.name)
+				}
+				return nil
+			})
+		}
+		_ = group.Wait() // The results hold the errors.
+	}
+	return results, context.Cause(ctx)
+}

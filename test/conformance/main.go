@@ -1,0 +1,142 @@
+// Conformance runs the official Kubernetes conformance suite against a fresh
+// Proa, in namespaces with no way out. See docs/conformance.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"time"
+)
+
+const (
+	exitFailed = 1 // A spec failed.
+	exitBroken = 2 // The run could not start or finish.
+)
+
+// The runner is started in its own folder, as `go -C test/conformance run .` does.
+const (
+	repository = "../.."
+	docPath    = repository + "/docs/conformance.md"
+)
+
+type options struct {
+	focus, skip regexp.Regexp
+	procs       int
+	timeout     time.Duration
+	pull        bool
+	writeDoc    bool
+	proa        string
+	results     string
+}
+
+func parseOptions() (*options, error) {
+	var o options
+	all := regexp.MustCompile("")
+	flag.TextVar(&o.focus, "focus", all, "run only the specs whose names match `REGEXP`")
+	flag.TextVar(&o.skip, "skip", all, "leave out the specs whose names match `REGEXP`")
+	flag.IntVar(&o.procs, "procs", 12, "run `N` specs at once")
+	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "fail a spec that takes longer than this")
+	flag.BoolVar(&o.pull, "pull", false, "use the real test images where their registries can be reached")
+	flag.BoolVar(&o.writeDoc, "write-doc", false, "put the result into docs/conformance.md")
+	flag.StringVar(&o.proa, "proa", "", "test the program in `FILE`, and do not build one")
+	flag.StringVar(&o.results, "results", "results", "write JUnit and logs into `DIR`")
+	flag.Parse()
+	switch {
+	case flag.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q: choose specs with -focus", flag.Arg(0))
+	case o.procs < 1 || o.timeout <= 0:
+		return nil, errors.New("-procs and -timeout must be positive")
+	}
+	var err error
+	if o.results, err = filepath.Abs(o.results); err == nil && o.proa != "" {
+		o.proa, err = filepath.Abs(o.proa)
+	}
+	return &o, err
+}
+
+func (o *options) selects(spec string) bool {
+	return o.focus.MatchString(spec) && (o.skip.String() == "" || !o.skip.MatchString(spec))
+}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	code, err := run()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "conformance:", err)
+		code = exitBroken
+	}
+	os.Exit(code)
+}
+
+// run is entered three times with the same arguments: on the machine, as the
+// first process of the new namespaces, and as that process's child.
+func run() (int, error) {
+	o, err := parseOptions()
+	if err != nil {
+		return 0, err
+	}
+	s, err := cachedSuite()
+	if err != nil {
+		return 0, err
+	}
+	// Later signals are swallowed too, so that nothing cuts the clean-up short.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	switch work := workDir(os.Getenv(workVariable)); {
+	case work == "":
+		return prepare(ctx, o, s)
+	case os.Getpid() == 1:
+		return runInit(ctx)
+	case os.Getppid() == 1:
+		return judge(ctx, o, s, work)
+	default:
+		return 0, fmt.Errorf("%s is for the runner's own use: unset it", workVariable)
+	}
+}
+
+// workVariable hands the workDir to the processes inside the namespaces.
+const workVariable = "PROA_CONFORMANCE_WORK"
+
+// A workDir holds what lasts for one run.
+type workDir string
+
+func (w workDir) path(name string) string { return filepath.Join(string(w), name) }
+
+// prepare does all that needs the network, and then enters the namespaces.
+func prepare(ctx context.Context, o *options, s suite) (int, error) {
+	if err := canSeal(); err != nil {
+		return 0, err
+	}
+	if err := s.build(ctx); err != nil {
+		return 0, err
+	}
+	dir, err := os.MkdirTemp("", "proa-conformance-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir) // Mounts made in the namespaces end with them.
+	work := workDir(dir)
+	if err := installProa(ctx, o.proa, work); err != nil {
+		return 0, err
+	}
+	if o.pull {
+		names, err := s.images(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if err := pullImages(ctx, s.imageCache(), names); err != nil {
+			return 0, err
+		}
+	}
+	return runSealed(ctx, workVariable+"="+dir)
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// A recipe makes the stand-in for an image.
+type recipe func(name.Reference) (v1.Image, error)
+
+// newStandIns returns the recipes by the short names of their images.
+func newStandIns(agnhostProgram string) map[string]recipe {
+	busybox, tools := newLayer(addBusybox), newLayer(addTools)
+	agnhost := newLayer(func(l *layer) { addAgnhost(l, agnhostProgram) })
+	// The kubectl specs tell these two servers apart by the picture they name.
+	gallery := func(picture string) recipe {
+		data := newLayer(func(l *layer) { l.file("/data.json", 0o644, fmt.Sprintf("{\n  \"image\": %q\n}\n", picture)) })
+		return stack(v1.Config{Entrypoint: []string{"/agnhost", "test-webserver"}}, busybox, agnhost, data)
+	}
+	dnsTools := stack(v1.Config{Cmd: []string{"sh"}}, busybox, tools, agnhost)
+	return map[string]recipe{
+		"agnhost":           stack(v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}, busybox, tools, agnhost),
+		"busybox":           stack(v1.Config{Cmd: []string{"sh"}}, busybox),
+		"glibc-dns-testing": dnsTools,
+		"jessie-dnsutils":   dnsTools,
+		"kitten":            gallery("kitten.jpg"),
+		"nautilus":          gallery("nautilus.jpg"),
+		"nginx":             stack(v1.Config{Cmd: []string{"nginx", "-g", "daemon off;"}}, busybox, newLayer(addNginx)),
+		"pause":             stack(v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"}, busybox, newLayer(addPause)),
+	}
+}
+
+func stack(config v1.Config, layers ...lazyLayer) recipe {
+	return func(ref name.Reference) (v1.Image, error) {
+		config.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+		// Two tags must be two images, for the specs that change one to the other.
+		config.Labels = map[string]string{"stand-in-for": ref.Name()}
+		base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+		image, err := mutate.ConfigFile(base, &v1.ConfigFile{
+			OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config,
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, build := range layers {
+			content, err := build()
+			if err != nil {
+				return nil, err
+			}
+			if image, err = mutate.AppendLayers(image, content); err != nil {
+				return nil, err
+			}
+		}
+		return image, nil
+	}
+}
+
+func addBusybox(l *layer) {
+	l.dir("/tmp", 0o1777)
+	l.dir("/root", 0o700)
+	for _, dir := range []string{"/home", "/run", "/usr/sbin", "/var/log", "/var/run"} {
+		l.dir(dir, 0o755)
+	}
+	l.link("/usr/bin", "../bin")
+	l.file("/etc/passwd", 0o644, "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/home:/bin/false\n")
+	l.file("/etc/group", 0o644, "root:x:0:\nnogroup:x:65534:\n")
+	l.file("/etc/nsswitch.conf", 0o644, "hosts: files dns\n")
+	busybox := l.tool("busybox", "busybox-static")
+	if busybox == "" {
+		return
+	}
+	applets, err := output(exec.Command(busybox, "--list"))
+	l.check(err)
+	for applet := range strings.FieldsSeq(string(applets)) {
+		l.link("/bin/"+applet, "busybox")
+	}
+}
+
+func addTools(l *layer) {
+	l.tool("bash", "bash")
+	l.tool("curl", "curl")
+	l.tool("dig", "bind9-dnsutils")
+	l.tool("getent", "libc-bin")
+	l.tool("ip", "iproute2")
+	l.tool("nc", "netcat-openbsd")
+	l.tool("ss", "iproute2")
+	// Debian's busybox shell would run its own nc and ip, whatever the PATH holds.
+	l.link("/bin/sh", "bash")
+}
+
+func addAgnhost(l *layer, program string) {
+	l.program("/agnhost", program)
+	l.link("/agnhost-2", "agnhost") // For the specs that override the entrypoint.
+	l.link("/bin/agnhost", "/agnhost")
+	l.dir("/uploads", 0o777) // For netexec.
+
+	// Porter serves TLS with these.
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if !l.check(err) {
+		return
+	}
+	template := &x509.Certificate{DNSNames: []string{"localhost"}, NotBefore: time.Now(), NotAfter: time.Now().AddDate(0, 1, 0)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	l.check(err)
+	keyBytes, err := x509.MarshalPKCS8PrivateKey(key)
+	l.check(err)
+	l.file("/localhost.crt", 0o644, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})))
+	l.file("/localhost.key", 0o644, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyBytes})))
+}
+
+const nginxConfig = `user nobody nogroup;
+pid /run/nginx.pid;
+error_log stderr;
+events {}
+http {
+  access_log /dev/stdout;
+  server {
+    listen 80;
+    root /usr/share/nginx/html;
+  }
+}
+`
+
+func addNginx(l *layer) {
+	l.tool("nginx", "nginx")
+	l.dir("/var/lib/nginx", 0o755)
+	l.dir("/var/log/nginx", 0o755)
+	l.file("/etc/nginx/nginx.conf", 0o644, nginxConfig)
+	l.file("/usr/share/nginx/html/index.html", 0o644, "<h1>Welcome to nginx!</h1>\n")
+}
+
+func addPause(l *layer) {
+	l.file("/pause", 0o755, "#!/bin/sh\ntrap 'exit 0' INT TERM\nwhile :; do sleep 86400 & wait; done\n")
+}
