@@ -159,11 +159,11 @@ func Delete[T store.Object](c *Cluster, name, options string) {
 
 func existing[T store.Object](c *Cluster, name string) T {
 	c.Helper()
-	entry := store.TableOf[T](c.Snapshot()).Get(keyOf[T](c, name))
-	if entry == nil {
+	snapshot, key := c.Snapshot(), keyOf[T](c, name)
+	if store.TableOf[T](snapshot).Get(key) == nil {
 		c.Fatalf("%s does not exist", name)
 	}
-	return entry.Object.(T)
+	return store.Get[T](snapshot, key)
 }
 
 // Events returns the events with a reason about the objects with a name, oldest
