@@ -56,7 +56,7 @@ func TestNode(t *testing.T) {
 	archive := testenv.BusyboxArchive(t)
 	scripts, _ := filepath.Glob("testdata/node/*.txtar")
 	for _, script := range scripts {
-		t.Run("alone", func(t *testing.T) {
+		t.Run(filepath.Base(script), func(t *testing.T) {
 			p := params(t, "", "BUSYBOX="+archive)
 			p.Files = []string{script}
 			testscript.Run(t, p)
