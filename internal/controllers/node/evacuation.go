@@ -52,10 +52,11 @@ func (e *evacuator) reconcile(ctx context.Context, pass *control.Pass, _ control
 		}
 	}
 	wanted := failureTaints
-	if failed == len(nodes) {
-		wanted = func(*corev1.Node) []string { return nil } // there is nowhere for pods to go
-	}
 	interval, allowed := paceFor(failed, len(nodes))
+	if !allowed {
+		// The first nodes of a mass failure were tainted before it showed as one.
+		wanted = func(*corev1.Node) []string { return nil }
+	}
 
 	var changing []*corev1.Node
 	last := e.last
@@ -64,7 +65,6 @@ func (e *evacuator) reconcile(ctx context.Context, pass *control.Pass, _ control
 		case slices.Equal(present, wanted(node)):
 		case present != nil:
 			changing = append(changing, node)
-		case !allowed:
 		case pass.Now.Before(last.Add(interval)):
 			again = last.Add(interval)
 		default:
@@ -92,6 +92,9 @@ func failureTaints(node *corev1.Node) []string {
 
 // paceFor returns the least time between evacuating two nodes, and whether any may be.
 func paceFor(failed, total int) (interval time.Duration, allowed bool) {
+	if failed == total {
+		return 0, false // there is nowhere for pods to go
+	}
 	if failed > 2 && float64(failed) >= alarmingShare*float64(total) {
 		return cautiousInterval, total > smallCluster
 	}
