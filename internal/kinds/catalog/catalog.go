@@ -9,19 +9,31 @@ import (
 	"github.com/proa-project/proa/internal/kinds/coordination"
 	"github.com/proa-project/proa/internal/kinds/core"
 	"github.com/proa-project/proa/internal/kinds/discovery"
+	"github.com/proa-project/proa/internal/kinds/events"
 	"github.com/proa-project/proa/internal/kinds/networking"
+	"github.com/proa-project/proa/internal/kinds/node"
+	"github.com/proa-project/proa/internal/kinds/policy"
 	"github.com/proa-project/proa/internal/kinds/rbac"
+	"github.com/proa-project/proa/internal/kinds/scheduling"
+	"github.com/proa-project/proa/internal/kinds/storage"
 )
 
 // Builtin returns a new set of the built-in kinds. Its groups are in Kubernetes'
 // order of discovery, by which clients resolve a name that several groups have.
 func Builtin() *kinds.Set {
+	legacy := core.Kinds()
+	event := legacy[slices.IndexFunc(legacy, func(k *kinds.Kind) bool { return k.Name == "Event" })]
 	return kinds.NewSet(slices.Concat(
-		core.Kinds(),
+		legacy,
 		apps.Kinds(),
+		events.Kinds(event),
 		networking.Kinds(),
+		policy.Kinds(),
 		rbac.Kinds(),
+		storage.Kinds(),
+		scheduling.Kinds(),
 		coordination.Kinds(),
+		node.Kinds(),
 		discovery.Kinds(),
 	)...)
 }

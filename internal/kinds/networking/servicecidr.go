@@ -12,7 +12,9 @@ import (
 )
 
 // Kinds returns the group's kinds.
-func Kinds() []*kinds.Kind { return []*kinds.Kind{serviceCIDR()} }
+func Kinds() []*kinds.Kind {
+	return []*kinds.Kind{ingressClass(), ingress(), ipAddress(), networkPolicy(), serviceCIDR()}
+}
 
 func serviceCIDR() *kinds.Kind {
 	type rules = kinds.Rules[*networkingv1.ServiceCIDR]
