@@ -5,17 +5,23 @@ import (
 	"slices"
 
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/admissionregistration"
 	"github.com/proa-project/proa/internal/kinds/apps"
+	"github.com/proa-project/proa/internal/kinds/autoscaling"
+	"github.com/proa-project/proa/internal/kinds/certificates"
 	"github.com/proa-project/proa/internal/kinds/coordination"
 	"github.com/proa-project/proa/internal/kinds/core"
 	"github.com/proa-project/proa/internal/kinds/discovery"
 	"github.com/proa-project/proa/internal/kinds/events"
+	"github.com/proa-project/proa/internal/kinds/flowcontrol"
 	"github.com/proa-project/proa/internal/kinds/networking"
 	"github.com/proa-project/proa/internal/kinds/node"
 	"github.com/proa-project/proa/internal/kinds/policy"
 	"github.com/proa-project/proa/internal/kinds/rbac"
+	"github.com/proa-project/proa/internal/kinds/resource"
 	"github.com/proa-project/proa/internal/kinds/scheduling"
 	"github.com/proa-project/proa/internal/kinds/storage"
+	"github.com/proa-project/proa/internal/kinds/storagemigration"
 )
 
 // Builtin returns a new set of the built-in kinds. Its groups are in Kubernetes'
@@ -26,14 +32,20 @@ func Builtin() *kinds.Set {
 	return kinds.NewSet(slices.Concat(
 		legacy,
 		apps.Kinds(),
+		autoscaling.Kinds(),
+		certificates.Kinds(),
 		events.Kinds(event),
 		networking.Kinds(),
 		policy.Kinds(),
 		rbac.Kinds(),
 		storage.Kinds(),
+		admissionregistration.Kinds(),
 		scheduling.Kinds(),
 		coordination.Kinds(),
 		node.Kinds(),
 		discovery.Kinds(),
+		resource.Kinds(),
+		flowcontrol.Kinds(),
+		storagemigration.Kinds(),
 	)...)
 }
