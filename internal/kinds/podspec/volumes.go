@@ -90,7 +90,7 @@ func validateSource(volume check.Field, v *corev1.Volume) {
 	case "ephemeral":
 		validateClaimTemplate(f.Child("volumeClaimTemplate"), v.Ephemeral.VolumeClaimTemplate)
 	case "csi":
-		if driver := f.Child("driver"); driver.Mandatory(v.CSI.Driver, content.IsDNS1123SubdomainCaseless) {
+		if driver := f.Child("driver"); driver.Mandatory(strings.ToLower(v.CSI.Driver), content.IsDNS1123Subdomain) {
 			driver.MaxBytes(len(v.CSI.Driver), 63)
 		}
 		if ref := v.CSI.NodePublishSecretRef; ref != nil && f.Child("nodePublishSecretRef").Child("name").Present(ref.Name) {

@@ -39,7 +39,7 @@ func validateStatus(root check.Field, pod, old *corev1.Pod) {
 		switch condition.Type {
 		case corev1.PodScheduled, corev1.PodReady, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReadyToStartContainers:
 		default:
-			f.Child("conditions").Index(i).Child("type").Is(string(condition.Type), content.IsLabelKey)
+			f.Child("conditions").Index(i).Child("Type").Is(string(condition.Type), content.IsLabelKey)
 		}
 		if condition.ObservedGeneration < 0 {
 			check.AtLeast(f.Child("conditions").Index(i).Child("observedGeneration"), condition.ObservedGeneration, 0)
@@ -93,7 +93,10 @@ func validateContainerStatuses(f check.Field, statuses, stored []corev1.Containe
 		if user := status.User; user != nil && user.Linux != nil {
 			f := f.Index(i).Child("user").Child("linux")
 			check.Between(f.Child("uid"), user.Linux.UID, 0, math.MaxUint32)
-			check.Between(f.Child("gid"), user.Linux.GID, 0, math.MaxUint32)
+			check.Between(f.Child("gid"), user.Linux.GID, 0, math.MaxInt32)
+			for j, group := range user.Linux.SupplementalGroups {
+				check.Between(f.Child("supplementalGroups").Index(j), group, 0, math.MaxInt32)
+			}
 		}
 		if status.State.Terminated != nil {
 			continue
