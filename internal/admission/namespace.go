@@ -21,7 +21,7 @@ func namespaceLifecycle(_ context.Context, attempt *registry.Attempt) error {
 			return forbidden(attempt, "this namespace may not be deleted")
 		}
 	}
-	if !attempt.Kind.Namespaced || attempt.Operation != registry.Creating {
+	if !attempt.Kind.Namespaced || attempt.Operation != registry.Creating || attempt.Subresource != "" {
 		return nil
 	}
 	name := attempt.Key.Namespace

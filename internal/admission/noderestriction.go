@@ -11,6 +11,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/proa-project/proa/internal/auth/authz"
@@ -36,6 +37,10 @@ func nodeRestriction(_ context.Context, attempt *registry.Attempt) error {
 	case *coordinationv1.Lease:
 		if object.Namespace != corev1.NamespaceNodeLease || object.Name != node {
 			err = errors.New("may write only its own lease")
+		}
+	case *policyv1.Eviction:
+		if pod := store.Get[*corev1.Pod](attempt.Snapshot, attempt.Key); pod == nil || pod.Spec.NodeName != node {
+			err = errors.New("can only evict pods with spec.nodeName set to itself")
 		}
 	case *authenticationv1.TokenRequest:
 		err = restrictToken(node, object, attempt)

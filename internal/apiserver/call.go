@@ -41,6 +41,7 @@ type call struct {
 	user  user.Info
 	info  *request.RequestInfo
 	route *route
+	code  int // of the response
 }
 
 // handlerFunc answers a call. It returns an error only if it has written nothing.
@@ -144,7 +145,7 @@ func (c *call) encode(object store.Object) ([]byte, error) {
 	case wire.MetadataList:
 		return nil, errNotAcceptable("the response is a single object, so it cannot be a " + wire.MetadataList.Kind)
 	}
-	return c.format.Encoding.Encode(c.route.gvk, object)
+	return c.format.Encoding.Encode(c.route.gvk, c.route.show(object))
 }
 
 // replyAs answers with an object that is never converted.
@@ -159,6 +160,7 @@ func (c *call) replyAs(code int, gvk schema.GroupVersionKind, object runtime.Obj
 func (c *call) send(code int, contentType string, data []byte) {
 	c.w.Header().Set("Content-Type", contentType)
 	c.w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+	c.code = code
 	c.w.WriteHeader(code)
 	_, _ = c.w.Write(data) // a client that has gone cannot be told
 }

@@ -137,11 +137,11 @@ func (r *route) describe() metav1.APIResource {
 	if r.subresource != "" {
 		return resource
 	}
-	resource.SingularName = strings.ToLower(r.gvk.Kind)
-	if r.kind != nil && r.kind.GroupVersionKind() == r.gvk {
-		hash := sha256.Sum256([]byte(r.gvk.Group + "/" + r.gvk.Version + "/" + r.gvk.Kind))
-		resource.StorageVersionHash = base64.StdEncoding.EncodeToString(hash[:8])
-		resource.ShortNames, resource.Categories = r.kind.ShortNames, r.kind.Categories
+	resource.SingularName, resource.ShortNames = strings.ToLower(r.gvk.Kind), r.shortNames
+	if r.servesKind() {
+		stored := r.kind.Stored().GroupVersionKind()
+		hash := sha256.Sum256([]byte(stored.Group + "/" + stored.Version + "/" + stored.Kind))
+		resource.StorageVersionHash, resource.Categories = base64.StdEncoding.EncodeToString(hash[:8]), r.kind.Categories
 	}
 	return resource
 }

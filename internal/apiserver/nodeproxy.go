@@ -34,25 +34,34 @@ func (s *Server) nodeTransport() *http.Transport {
 	}
 }
 
-// forward hands the call, with any protocol upgrade, to the agent of a node.
+// forward hands the call to the agent of a node.
 func (c *call) forward(node, path string, query url.Values) {
+	c.relay(c.nodes, &url.URL{Scheme: "http", Host: node, Path: path, RawQuery: query.Encode()}, nodeRefusal)
+}
+
+// relay passes the call on, with any protocol upgrade. If vet is set, it can replace the answer with an error.
+func (c *call) relay(transport http.RoundTripper, target *url.URL, vet func(*http.Response) error) {
 	proxy := httputil.ReverseProxy{
-		Transport:     c.nodes,
+		Transport:     transport,
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(c.Log.Handler(), slog.LevelDebug),
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL = &url.URL{Scheme: "http", Host: node, Path: path, RawQuery: query.Encode()}
-			r.Out.Host = node
-			for name := range r.Out.Header { // a node must never learn the user's credentials
-				if name == "Authorization" || name == "Cookie" || strings.HasPrefix(name, "Impersonate-") {
+			r.Out.URL, r.Out.Host = target, ""
+			for name := range r.Out.Header { // the target must never learn the user's credentials
+				if name == "Authorization" || strings.HasPrefix(name, "Impersonate-") {
 					r.Out.Header.Del(name)
 				}
 			}
 		},
-		ModifyResponse: nodeRefusal,
+		ModifyResponse: func(response *http.Response) error {
+			if c.code = response.StatusCode; vet == nil {
+				return nil
+			}
+			return vet(response)
+		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if status := apierrors.APIStatus(nil); !errors.As(err, &status) {
-				err = apierrors.NewServiceUnavailable(fmt.Sprintf("error reaching node %q: %v", node, err))
+				err = apierrors.NewServiceUnavailable(fmt.Sprintf("error trying to reach %s: %v", target.Host, err))
 			}
 			c.fail(err)
 		},

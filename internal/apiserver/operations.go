@@ -5,22 +5,22 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"runtime"
+	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiversion "k8s.io/apimachinery/pkg/version"
 
+	"github.com/proa-project/proa/internal/apiserver/openapi"
 	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/version"
 )
 
 // serveOperations adds the paths by which a server is run, as opposed to used.
 func (s *Server) serveOperations() {
-	// The server listens only once its store is loaded, so to answer is to be well.
-	for _, path := range []string{"/healthz", "/livez", "/readyz"} {
-		s.paths.Handle("GET "+path, handlerFunc(func(c *call) error {
-			c.send(http.StatusOK, "text/plain; charset=utf-8", []byte("ok"))
-			return nil
-		}))
-	}
+	s.paths.Handle("GET /{$}", handlerFunc((*call).listPaths))
+	s.paths.Handle("GET /.well-known/openid-configuration", handlerFunc((*call).describeIssuer))
+	s.paths.Handle("GET "+keysPath, handlerFunc(func(c *call) error { return c.sendJSON("application/jwk-set+json", c.Authenticator.Tokens.Keys()) }))
 	s.paths.Handle("GET /version", handlerFunc((*call).version))
 	s.paths.Handle("GET /version/{$}", handlerFunc((*call).version))
 
@@ -31,13 +31,46 @@ func (s *Server) serveOperations() {
 }
 
 func (c *call) version() error {
-	data, err := json.MarshalIndent(apiversion.Info{
+	return c.sendJSON(string(wire.JSON), apiversion.Info{
 		Major: version.Major, Minor: version.Minor, GitVersion: version.Git,
 		EmulationMajor: version.Major, EmulationMinor: version.Minor,
 		GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
-	}, "", "  ")
+	})
+}
+
+func (c *call) listPaths() error {
+	paths := []string{"/api", "/apis", "/healthz", "/livez", "/readyz", "/metrics", "/metrics/slis", "/openapi/v2", "/openapi/v3", "/version"}
+	for _, group := range c.routes.groups() {
+		if group.name != "" {
+			paths = append(paths, "/apis/"+group.name)
+		}
+		for _, version := range group.versions {
+			paths = append(paths, "/"+openapi.Path(version.GroupVersion))
+		}
+	}
+	slices.Sort(paths)
+	return c.sendJSON(string(wire.JSON), metav1.RootPaths{Paths: paths})
+}
+
+// keysPath serves the keys that verify ServiceAccount tokens.
+const keysPath = "/openid/v1/jwks"
+
+// describeIssuer is OpenID Connect discovery, by which others come to trust ServiceAccount tokens.
+func (c *call) describeIssuer() error {
+	return c.sendJSON(string(wire.JSON), struct {
+		Issuer        string   `json:"issuer"`
+		Keys          string   `json:"jwks_uri"`
+		ResponseTypes []string `json:"response_types_supported"`
+		SubjectTypes  []string `json:"subject_types_supported"`
+		Algorithms    []string `json:"id_token_signing_alg_values_supported"`
+	}{authn.Issuer, authn.Issuer + keysPath, []string{"id_token"}, []string{"public"}, []string{c.Authenticator.Tokens.Keys().Keys[0].Algorithm}})
+}
+
+// sendJSON answers with a document that is not an API object.
+func (c *call) sendJSON(contentType string, document any) error {
+	data, err := json.MarshalIndent(document, "", "  ")
 	if err == nil {
-		c.send(http.StatusOK, string(wire.JSON), data)
+		c.send(http.StatusOK, contentType, data)
 	}
 	return err
 }

@@ -9,20 +9,34 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/kinds"
 )
 
 func podRoutes(pods *kinds.Kind) []*route {
+	core := corev1.SchemeGroupVersion
+	stream := func(name string, options runtime.Object, handler handlerFunc) *route {
+		r := routeOf(pods, name, verbs{"get": handler, "create": handler}).carrying(core, options)
+		r.raw = true
+		return r
+	}
 	log := routeOf(pods, "log", verbs{"get": (*call).log})
-	exec := routeOf(pods, "exec", verbs{"get": (*call).exec, "create": (*call).exec}).carrying(corev1.SchemeGroupVersion, new(corev1.PodExecOptions))
-	log.raw, exec.raw = true, true
+	log.raw = true
+	binding := routeOf(pods, "binding", verbs{"create": (*call).bind}).carrying(core, new(corev1.Binding))
+	bindings := *binding // the older place for it, where the body names the pod
+	bindings.routeKey = routeKey{GroupVersionResource: core.WithResource("bindings")}
 	return []*route{
-		routeOf(pods, "binding", verbs{"create": (*call).bind}).carrying(corev1.SchemeGroupVersion, new(corev1.Binding)),
-		log, exec,
+		log, binding, &bindings,
+		routeOf(pods, "eviction", verbs{"create": (*call).evict}).carrying(policyv1.SchemeGroupVersion, new(policyv1.Eviction)),
+		stream("exec", new(corev1.PodExecOptions), (*call).exec),
+		stream("attach", new(corev1.PodAttachOptions), (*call).exec),
+		stream("portforward", new(corev1.PodPortForwardOptions), (*call).portForward),
+		proxyRoute(pods, new(corev1.PodProxyOptions), locatePod),
 	}
 }
 
@@ -31,14 +45,33 @@ func (c *call) bind() error {
 	if err := cmp.Or(c.checkOptions("CreateOptions"), c.decode(binding)); err != nil {
 		return err
 	}
-	if err := c.Registry.Bind(c.ctx, c.request(), binding); err != nil {
+	request := c.request()
+	request.Key.Name = cmp.Or(request.Key.Name, binding.Name)
+	return c.replyCreated(c.Registry.Bind(c.ctx, request, binding))
+}
+
+func (c *call) evict() error {
+	eviction := new(policyv1.Eviction)
+	if err := cmp.Or(c.checkOptions("CreateOptions"), c.decode(eviction)); err != nil {
+		return err
+	}
+	return c.replyCreated(c.Registry.Evict(c.ctx, c.request(), eviction))
+}
+
+func (c *call) replyCreated(err error) error {
+	if err != nil {
 		return err
 	}
 	return c.replyAs(http.StatusCreated, wire.Status, &metav1.Status{Status: metav1.StatusSuccess, Code: http.StatusCreated})
 }
 
 func (c *call) log() error {
-	pod, container, err := c.container()
+	object, err := c.stored()
+	if err != nil {
+		return err
+	}
+	pod := object.(*corev1.Pod)
+	container, err := c.containerOf(pod)
 	if err != nil {
 		return err
 	}
@@ -56,20 +89,44 @@ func (c *call) log() error {
 	return nil
 }
 
-func (c *call) exec() error {
+// streamedPod returns the pod that the call may open a stream to.
+func (c *call) streamedPod() (*corev1.Pod, error) {
 	// A WebSocket starts with a GET, but the right to read must not run commands.
 	access := accessOf(c.info, c.query)
 	access.Verb = "create"
 	if err := c.authorize(access); err != nil {
+		return nil, err
+	}
+	object, err := c.stored()
+	if err != nil {
+		return nil, err
+	}
+	pod := object.(*corev1.Pod)
+	if pod.Spec.NodeName == "" {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("pod %s does not have a host assigned", pod.Name))
+	}
+	return pod, nil
+}
+
+func (c *call) portForward() error {
+	pod, err := c.streamedPod()
+	if err == nil {
+		c.forward(pod.Spec.NodeName, "/portForward/"+pod.Namespace+"/"+pod.Name, url.Values{corev1.PortHeader: c.query["ports"]})
+	}
+	return err
+}
+
+// exec serves attach too, which differs only in having no command.
+func (c *call) exec() error {
+	pod, err := c.streamedPod()
+	if err != nil {
 		return err
 	}
-	pod, container, err := c.container()
-	switch {
-	case err != nil:
+	container, err := c.containerOf(pod)
+	if err != nil {
 		return err
-	case pod.Spec.NodeName == "":
-		return apierrors.NewBadRequest(fmt.Sprintf("pod %s does not have a host assigned", pod.Name))
-	case len(c.query[corev1.ExecCommandParam]) == 0:
+	}
+	if c.route.subresource == "exec" && len(c.query[corev1.ExecCommandParam]) == 0 {
 		return apierrors.NewBadRequest("a command must be given")
 	}
 	query := url.Values{corev1.ExecCommandParam: c.query[corev1.ExecCommandParam]}
@@ -80,17 +137,12 @@ func (c *call) exec() error {
 			query.Set(nodes, "1")
 		}
 	}
-	c.forward(pod.Spec.NodeName, "/exec/"+pod.Namespace+"/"+pod.Name+"/"+container, query)
+	c.forward(pod.Spec.NodeName, "/"+c.route.subresource+"/"+pod.Namespace+"/"+pod.Name+"/"+container, query)
 	return nil
 }
 
-// container returns the call's pod, and which of its containers is meant.
-func (c *call) container() (*corev1.Pod, string, error) {
-	object, err := c.stored()
-	if err != nil {
-		return nil, "", err
-	}
-	pod := object.(*corev1.Pod)
+// containerOf returns which of a pod's containers the call means.
+func (c *call) containerOf(pod *corev1.Pod) (string, error) {
 	var names []string
 	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
 		names = append(names, container.Name)
@@ -100,12 +152,12 @@ func (c *call) container() (*corev1.Pod, string, error) {
 	}
 	switch name := c.query.Get("container"); {
 	case name == "" && len(pod.Spec.Containers) == 1:
-		return pod, names[0], nil
+		return names[0], nil
 	case name == "":
-		return nil, "", apierrors.NewBadRequest(fmt.Sprintf("a container name must be specified for pod %s, choose one of: %v", pod.Name, names))
+		return "", apierrors.NewBadRequest(fmt.Sprintf("a container name must be specified for pod %s, choose one of: %v", pod.Name, names))
 	case !slices.Contains(names, name):
-		return nil, "", apierrors.NewBadRequest(fmt.Sprintf("container %s is not valid for pod %s", name, pod.Name))
+		return "", apierrors.NewBadRequest(fmt.Sprintf("container %s is not valid for pod %s", name, pod.Name))
 	default:
-		return pod, name, nil
+		return name, nil
 	}
 }

@@ -143,6 +143,10 @@ func (c *call) replyList(meta metav1.ListMeta, items []store.Object) error {
 		}
 	case wire.Metadata:
 		return errNotAcceptable("the response is a list, so it cannot be a " + wire.Metadata.Kind)
+	default:
+		for i, item := range items {
+			items[i] = c.route.show(item)
+		}
 	}
 	c.w.Header().Set("Content-Type", string(c.format.Encoding))
 	out := compressing(c.w, c.r)

@@ -5,12 +5,14 @@ import (
 	"reflect"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/proa-project/proa/internal/apischema"
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/store"
 )
 
 // route is one resource or subresource. Discovery and OpenAPI follow from the routes.
@@ -22,7 +24,10 @@ type route struct {
 	// kind is the stored kind that the route is about, if any.
 	kind       *kinds.Kind
 	namespaced bool
+	shortNames []string
 	verbs      verbs
+	// otherwise, if set, answers the methods that have no verb.
+	otherwise handlerFunc
 	// raw routes answer with something other than API objects, and may have a longer path.
 	raw bool
 }
@@ -44,9 +49,10 @@ type routes struct {
 
 func (s *Server) buildRoutes() *routes {
 	rs := &routes{byKey: map[routeKey]*route{}}
-	for _, kind := range s.Registry.Kinds().All() {
+	for _, kind := range s.Registry.Kinds().Served() {
 		rs.all = append(rs.all, kindRoutes(kind)...)
 	}
+	rs.all = append(append(rs.all, componentRoute()), reviewRoutes()...)
 	for _, r := range rs.all {
 		rs.byKey[r.routeKey] = r
 	}
@@ -58,6 +64,7 @@ func kindRoutes(kind *kinds.Kind) []*route {
 		"get": (*call).get, "list": (*call).list, "watch": (*call).watch,
 		"create": (*call).create, "update": (*call).update, "patch": (*call).patch, "delete": (*call).delete,
 	})
+	main.shortNames = kind.ShortNames
 	if !kind.NoDeleteCollection {
 		main.verbs["deletecollection"] = (*call).deleteCollection
 	}
@@ -75,6 +82,10 @@ func kindRoutes(kind *kinds.Kind) []*route {
 	switch kind.GroupKind() {
 	case schema.GroupKind{Kind: "Pod"}:
 		all = append(all, podRoutes(kind)...)
+	case schema.GroupKind{Kind: "Service"}:
+		all = append(all, proxyRoute(kind, new(corev1.ServiceProxyOptions), locateService))
+	case schema.GroupKind{Kind: "Node"}:
+		all = append(all, proxyRoute(kind, new(corev1.NodeProxyOptions), locateNode))
 	case schema.GroupKind{Kind: "ServiceAccount"}:
 		all = append(all, tokenRoute(kind))
 	}
@@ -90,6 +101,17 @@ func routeOf(kind *kinds.Kind, subresource string, v verbs) *route {
 	}
 }
 
+// servesKind reports whether the route's bodies are stored objects, in one form or another.
+func (r *route) servesKind() bool { return r.kind != nil && r.kind.GroupVersionKind() == r.gvk }
+
+// show puts what the store or the registry returned in the route's form.
+func (r *route) show(object store.Object) store.Object {
+	if r.servesKind() {
+		return r.kind.Show(object)
+	}
+	return object
+}
+
 // carrying sets the kind of the route's bodies.
 func (r *route) carrying(gv schema.GroupVersion, body runtime.Object) *route {
 	t := reflect.TypeOf(body).Elem()
@@ -100,6 +122,9 @@ func (r *route) carrying(gv schema.GroupVersion, body runtime.Object) *route {
 // resolve finds the call's route, and its handler for the call's verb.
 func (c *call) resolve() (handlerFunc, error) {
 	info := c.info
+	if !info.IsResourceRequest {
+		return c.resolvePath()
+	}
 	resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 	r := c.routes.byKey[routeKey{resource, info.Subresource}]
 	if r == nil || (len(info.Parts) > 3 && !r.raw) {
@@ -124,7 +149,24 @@ func (c *call) resolve() (handlerFunc, error) {
 		}
 	}
 	if handler == nil {
+		handler = r.otherwise
+	}
+	if handler == nil {
 		return nil, apierrors.NewMethodNotSupported(resource.GroupResource(), c.r.Method)
 	}
 	return handler, nil
+}
+
+func (c *call) resolvePath() (handlerFunc, error) {
+	handler, pattern := c.paths.Handler(c.r)
+	if pattern == "" {
+		return nil, errNoSuchPath()
+	}
+	if own, ok := handler.(handlerFunc); ok {
+		return own, nil
+	}
+	return func(c *call) error {
+		handler.ServeHTTP(c.w, c.r)
+		return nil
+	}, nil
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/clock"
 
+	"github.com/proa-project/proa/internal/apiserver/flow"
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/authz"
@@ -32,19 +33,26 @@ type Config struct {
 	Authenticator *authn.Authenticator
 	// DialNode connects to the agent of a node, ready for plain HTTP.
 	DialNode func(ctx context.Context, node string) (net.Conn, error)
-	Clock    clock.WithTicker
-	Log      *slog.Logger
+	// Dial connects to an address on the pod network.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Checks make up the server's health.
+	Checks []Check
+	Clock  clock.WithTicker
+	Log    *slog.Logger
 }
 
 // Server is an http.Handler. No request reaches a route without having been
 // authenticated and authorized.
 type Server struct {
 	Config
-	store  *store.Store
-	parser request.RequestInfoFactory
-	routes *routes
-	paths  *http.ServeMux // what is not a resource
-	nodes  *http.Transport
+	store   *store.Store
+	parser  request.RequestInfoFactory
+	routes  *routes
+	paths   *http.ServeMux // what is not a resource
+	flows   *flow.Controller
+	metrics metrics
+
+	nodes, pods *http.Transport
 }
 
 // New returns a server for the registry's kinds.
@@ -54,18 +62,22 @@ func New(config Config) *Server {
 		store:  config.Registry.Store(),
 		parser: request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
 		paths:  http.NewServeMux(),
+		flows:  flow.NewController(config.Clock),
 	}
-	s.nodes = s.nodeTransport()
+	s.nodes, s.pods = s.nodeTransport(), s.podTransport()
 	s.routes = s.buildRoutes()
 	s.serveDiscovery()
 	s.serveOpenAPI()
+	s.serveHealth()
+	s.serveMetrics()
 	s.serveOperations()
 	return s
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-cache, private")
-	c := &call{Server: s, w: w, r: r, query: r.URL.Query(), format: wire.Format{Encoding: wire.JSON}}
+	c := &call{Server: s, w: w, r: r, query: r.URL.Query(), format: wire.Format{Encoding: wire.JSON}, code: http.StatusOK}
+	defer c.observe(s.Clock.Now())
 	c.ctx = warning.WithWarningRecorder(r.Context(), c)
 	if err := c.serve(); err != nil {
 		c.fail(err)
@@ -87,27 +99,23 @@ func (c *call) serve() (err error) {
 	if c.info, err = c.parser.NewRequestInfo(c.r); err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
-	if err := c.authorize(accessOf(c.info, c.query)); err != nil {
+	access := accessOf(c.info, c.query)
+	if err := c.authorize(access); err != nil {
 		return err
-	}
-	if !c.info.IsResourceRequest {
-		handler, pattern := c.paths.Handler(c.r)
-		if pattern == "" {
-			return errNoSuchPath()
-		}
-		if own, ok := handler.(handlerFunc); ok {
-			return own(c)
-		}
-		handler.ServeHTTP(c.w, c.r)
-		return nil
 	}
 	handler, err := c.resolve()
 	if err != nil {
 		return err
 	}
-	if unacceptable != nil && !c.route.raw {
+	if unacceptable != nil && c.route != nil && !c.route.raw {
 		return unacceptable
 	}
+	leave, err := c.takeSeat(access)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	defer c.track()()
 	return handler(c)
 }
 

@@ -19,8 +19,8 @@ func (c *call) table(listMeta metav1.ListMeta, objects []store.Object) (*metav1.
 		return nil, apierrors.NewBadRequest("includeObject must be None, Metadata or Object")
 	}
 	columns := []kinds.Column[store.Object]{kinds.NameColumn[store.Object](), kinds.CreatedAtColumn[store.Object]()}
-	if kind := c.route.kind; kind != nil && kind.GroupVersionKind() == c.route.gvk {
-		columns = kind.Columns
+	if c.route.servesKind() {
+		columns = c.route.kind.Columns
 	}
 
 	table := &metav1.Table{ListMeta: listMeta, Rows: make([]metav1.TableRow, len(objects))}
@@ -38,7 +38,7 @@ func (c *call) table(listMeta metav1.ListMeta, objects []store.Object) (*metav1.
 		case metav1.IncludeMetadata:
 			row.Object.Raw, err = wire.JSON.Encode(wire.Metadata, metadataOf(object))
 		case metav1.IncludeObject:
-			row.Object.Raw, err = wire.JSON.Encode(c.route.gvk, object)
+			row.Object.Raw, err = wire.JSON.Encode(c.route.gvk, c.route.show(object))
 		}
 		if err != nil {
 			return nil, err

@@ -39,9 +39,7 @@ func (c *call) createToken() error {
 	}
 	seconds := ptr.Deref(request.Spec.ExpirationSeconds, defaultTokenSeconds)
 	if seconds < minTokenSeconds || seconds > maxTokenSeconds {
-		return apierrors.NewInvalid(c.route.gvk.GroupKind(), c.info.Name, field.ErrorList{
-			field.Invalid(field.NewPath("spec", "expirationSeconds"), seconds, "must be at least 10 minutes and at most 2^32 seconds"),
-		})
+		return c.invalid(field.Invalid(field.NewPath("spec", "expirationSeconds"), seconds, "must be at least 10 minutes and at most 2^32 seconds"))
 	}
 	request.Spec.ExpirationSeconds = &seconds
 	if len(request.Spec.Audiences) == 0 {

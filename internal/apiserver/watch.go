@@ -28,6 +28,8 @@ type watchStream struct {
 	*call
 	*selection
 	out eventWriter
+	// encoding is the same for all watches whose events look the same.
+	encoding string
 	// told is the revision from which the client would resume.
 	told int64
 }
@@ -48,7 +50,7 @@ func (c *call) watch() error {
 		lasts = time.Duration(min(seconds, maxWatchSeconds)) * time.Second
 	}
 
-	w := &watchStream{call: c, selection: selected, told: selected.revision}
+	w := &watchStream{call: c, selection: selected, told: selected.revision, encoding: string(c.format.Encoding) + ";" + c.route.model}
 	var initial *store.Table
 	snapshot := c.store.Snapshot()
 	if ptr.Deref(selected.SendInitialEvents, selected.revision == 0) {
@@ -146,7 +148,7 @@ func (w *watchStream) sendChange(change *store.Change) error {
 		return nil
 	}
 	w.told = change.Revision
-	event, format := watch.Modified, string(w.format.Encoding)
+	event, format := watch.Modified, w.encoding
 	object := func() store.Object { return change.New.Object }
 	switch {
 	case !was:
@@ -175,7 +177,7 @@ func (w *watchStream) sendObject(event watch.EventType, object store.Object) err
 
 func (w *watchStream) sendBookmark(revision int64, annotations map[string]string) error {
 	w.told = revision
-	object := w.kind.New()
+	object := w.kind.Stored().New()
 	object.SetResourceVersion(strconv.FormatInt(revision, 10))
 	object.SetAnnotations(annotations)
 	return w.sendObject(watch.Bookmark, object)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/ptr"
 
+	"github.com/proa-project/proa/internal/apiserver/flow"
 	"github.com/proa-project/proa/internal/auth/authz"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/store"
@@ -35,7 +36,7 @@ func (c *Cluster) bootstrap() error {
 	services := []store.Object{c.apiService(), dnsService()}
 
 	// The writes of a round share an fsync.
-	for _, round := range [][]store.Object{slices.Concat(foundation, authz.DefaultPolicy()), append(services, c.apiEndpoints())} {
+	for _, round := range [][]store.Object{slices.Concat(foundation, authz.DefaultPolicy(), flow.Defaults()[:0]), append(services, c.apiEndpoints())} {
 		var writes errgroup.Group
 		for _, object := range round {
 			writes.Go(func() error { return c.ensure(object) })

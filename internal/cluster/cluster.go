@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/clock"
@@ -171,8 +172,16 @@ func (c *Cluster) serveAPI(listener net.Listener) error {
 		Registry:      c.registry,
 		Authenticator: &authn.Authenticator{Roots: c.authority.Pool(), Tokens: tokens, Clock: c.config.Clock},
 		DialNode:      c.nodes.dial,
-		Clock:         c.config.Clock,
-		Log:           c.config.Log,
+		Dial:          (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		Checks: []apiserver.Check{
+			{Name: "etcd", Component: "etcd-0", Run: c.store.Healthy}, // named as monitoring expects
+			// A part that fails ends the context.
+			{Name: "controllers", Component: "controller-manager", Run: c.ctx.Err},
+			{Name: "scheduler", Component: "scheduler", Run: c.ctx.Err},
+			{Name: "shutdown", ReadyOnly: true, Run: c.ctx.Err},
+		},
+		Clock: c.config.Clock,
+		Log:   c.config.Log,
 	}))
 	c.serve(listener)
 	c.parts.Go(func() error { return c.nodes.serve(c.ctx) })

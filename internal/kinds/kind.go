@@ -23,6 +23,9 @@ type Kind struct {
 	Name    string
 	Type    reflect.Type // of an object, so a pointer type
 	Storage *store.Resource
+
+	form  *form   // set if this is a second form of another kind
+	forms []*Kind // the second forms of this kind
 }
 
 // Define makes a Kind from its description.

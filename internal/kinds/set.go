@@ -11,33 +11,38 @@ import (
 
 // Set is the kinds that a server serves. It never changes.
 type Set struct {
-	all        []*Kind
-	byResource map[schema.GroupVersionResource]*Kind
-	byKind     map[schema.GroupKind]*Kind
-	byType     map[reflect.Type]*Kind
-	byStorage  map[*store.Resource]*Kind
+	served, all []*Kind
+	byResource  map[schema.GroupVersionResource]*Kind
+	byKind      map[schema.GroupKind]*Kind
+	byType      map[reflect.Type]*Kind
+	byStorage   map[*store.Resource]*Kind
 }
 
 // NewSet returns a set that keeps its kinds in the order given, which is the
 // order in which clients prefer their groups and versions.
-func NewSet(all ...*Kind) *Set {
+func NewSet(served ...*Kind) *Set {
 	s := &Set{
-		all:        slices.Clip(all),
+		served:     slices.Clip(served),
 		byResource: map[schema.GroupVersionResource]*Kind{},
 		byKind:     map[schema.GroupKind]*Kind{},
 		byType:     map[reflect.Type]*Kind{},
 		byStorage:  map[*store.Resource]*Kind{},
 	}
-	for _, k := range all {
+	for _, k := range served {
 		s.byResource[k.GroupVersionResource()] = k
-		s.byKind[k.GroupKind()] = k
+		s.byKind[k.GroupKind()] = k.Stored()
 		s.byType[k.Type] = k
-		s.byStorage[k.Storage] = k
+		if k.Stored() == k {
+			s.all, s.byStorage[k.Storage] = append(s.all, k), k
+		}
 	}
 	return s
 }
 
-// All returns every kind. The caller must not change the slice.
+// Served returns every kind, second forms included. The caller must not change the slice.
+func (s *Set) Served() []*Kind { return s.served }
+
+// All returns every kind that is stored. The caller must not change the slice.
 func (s *Set) All() []*Kind { return s.all }
 
 // Resources returns what the store has to hold for these kinds.
@@ -52,7 +57,7 @@ func (s *Set) Resources() []*store.Resource {
 // ByResource returns the kind served at a URL, or nil.
 func (s *Set) ByResource(resource schema.GroupVersionResource) *Kind { return s.byResource[resource] }
 
-// ByKind returns the kind that a reference names, or nil.
+// ByKind returns the stored kind that a reference names, or nil.
 func (s *Set) ByKind(kind schema.GroupKind) *Kind { return s.byKind[kind] }
 
 // ByStorage returns the kind stored in a resource, or nil.

@@ -17,9 +17,21 @@ import (
 // Delete removes an object, or marks it if a grace period or a finalizer holds
 // it back. It returns the object's last state, and whether it is gone.
 func (r *Registry) Delete(ctx context.Context, request Request, options metav1.DeleteOptions) (last store.Object, gone bool, err error) {
-	if errs := metavalidation.ValidateDeleteOptions(&options); len(errs) > 0 {
-		return nil, false, apierrors.NewInvalid(metav1.SchemeGroupVersion.WithKind("DeleteOptions").GroupKind(), "", errs)
+	if err := validateDeletion(options); err != nil {
+		return nil, false, err
 	}
+	request.Kind = request.Kind.Stored()
+	return r.delete(ctx, request, options, r.Admit)
+}
+
+func validateDeletion(options metav1.DeleteOptions) error {
+	if errs := metavalidation.ValidateDeleteOptions(&options); len(errs) > 0 {
+		return apierrors.NewInvalid(metav1.SchemeGroupVersion.WithKind("DeleteOptions").GroupKind(), "", errs)
+	}
+	return nil
+}
+
+func (r *Registry) delete(ctx context.Context, request Request, options metav1.DeleteOptions, admit Plugin) (last store.Object, gone bool, err error) {
 	kind := request.Kind
 	err = r.retry(ctx, request, func(snapshot *store.Snapshot, previous *store.Entry) (err error) {
 		if previous == nil {
@@ -29,7 +41,7 @@ func (r *Registry) Delete(ctx context.Context, request Request, options metav1.D
 			return err
 		}
 		attempt := &Attempt{Request: request, Operation: Deleting, Old: previous.Object, Snapshot: snapshot}
-		if err := r.Admit(ctx, attempt); err != nil {
+		if err := admit(ctx, attempt); err != nil {
 			return err
 		}
 

@@ -1,6 +1,7 @@
 // Package registry is the one write path. HTTP handlers and controllers both
 // call it, so defaults, field ownership, admission and validation apply to all
-// writes alike. Its errors are API Status errors.
+// writes alike. Its errors are API Status errors. It takes objects in the form
+// of the request's kind, and returns them as they are stored.
 package registry
 
 import (

@@ -195,7 +195,9 @@ func TestStrategicMergeAgreesWithLibrary(t *testing.T) {
 				func() { pod.Finalizers = []string{word()} },
 				func() { pod.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: word()}} },
 				func() { pod.Spec.Containers = []corev1.Container{{Name: "main", Image: word()}, {Name: word()}} },
-				func() { pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodConditionType(word()), Reason: word()}} },
+				func() {
+					pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodConditionType(word()), Reason: word()}}
+				},
 				func() { pod.Status = corev1.PodStatus{} },
 			} {
 				if random.Intn(3) == 0 {

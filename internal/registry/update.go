@@ -72,7 +72,7 @@ func (r *Registry) upsert(ctx context.Context, request Request, mayCreate bool, 
 				return err
 			}
 		}
-		if attempt.Object, err = edit(attempt.Old); err != nil {
+		if attempt.Object, err = edit(request.Kind.Show(attempt.Old)); err != nil {
 			return err
 		}
 		if err := place(request, attempt.Object); err != nil {

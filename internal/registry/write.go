@@ -21,6 +21,12 @@ const MaxObjectBytes = 3 << 20
 // write takes an object whose field ownership is settled through the rest of
 // the path. It returns store.ErrConflict if it should be tried again.
 func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.Entry) (store.Object, error) {
+	if form := attempt.Kind; form.Stored() != form {
+		if errs := form.Write.Validate(attempt.Object, form.Show(attempt.Old)); len(errs) > 0 {
+			return nil, apierrors.NewInvalid(form.GroupKind(), attempt.Object.GetName(), errs)
+		}
+		attempt.Kind, attempt.Object = form.Stored(), form.Keep(attempt.Object)
+	}
 	kind, rules := attempt.Kind, attempt.rules()
 	if err := admit(ctx, r.admission.Mutators, attempt); err != nil {
 		return nil, err

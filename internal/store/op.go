@@ -85,5 +85,11 @@ func (s *Store) Commit(ctx context.Context, guards []Guard, ops ...Op) error {
 		}
 		guards = append(guards, guard)
 	}
-	return s.backend.Commit(ctx, guards, ops)
+	err := s.backend.Commit(ctx, guards, ops)
+	if err == nil {
+		s.failure.Store(nil)
+	} else if ctx.Err() == nil && !errors.Is(err, ErrConflict) {
+		s.failure.Store(new(err))
+	}
+	return err
 }

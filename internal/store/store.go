@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 )
 
 // Store is a backend's mirror in memory.
@@ -25,6 +26,7 @@ type Store struct {
 	current atomic.Pointer[Snapshot]
 	// delivered is the revision up to which watchers have been given their changes.
 	delivered atomic.Int64
+	failure   atomic.Pointer[error]
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -95,6 +97,9 @@ func (s *Store) load(resource *Resource) (*Table, error) {
 
 // Snapshot returns the present state, which holds every write that has returned.
 func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
+
+// Healthy returns why the latest commit that reached the backend failed, if it did.
+func (s *Store) Healthy() error { return ptr.Deref(s.failure.Load(), nil) }
 
 // Close ends all watches and closes the backend.
 func (s *Store) Close() error {

@@ -107,7 +107,9 @@ func TestAgainstModel(t *testing.T) {
 		started, model := revision, map[store.Key]row{}
 		history := map[int64]map[store.Key]row{revision: {}}
 		pick := func(label string, values ...string) string { return rapid.SampledFrom(values).Draw(t, label) }
-		key := func() store.Key { return store.Key{Namespace: pick("namespace", "a", "a-b", "b"), Name: pick("name", "x", "y", "z")} }
+		key := func() store.Key {
+			return store.Key{Namespace: pick("namespace", "a", "a-b", "b"), Name: pick("name", "x", "y", "z")}
+		}
 		where := func(rows map[store.Key]row, keep func(store.Key, row) bool) map[store.Key]row {
 			rows = maps.Clone(rows)
 			maps.DeleteFunc(rows, func(k store.Key, r row) bool { return !keep(k, r) })

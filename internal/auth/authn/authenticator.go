@@ -34,13 +34,19 @@ func (a *Authenticator) Authenticate(r *http.Request) (user.Info, error) {
 		}
 	}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "bearer") {
-		who, _, err := a.Tokens.Verify(strings.TrimSpace(token), nil)
+		who, _, err := a.VerifyToken(r.Context(), strings.TrimSpace(token), nil)
 		return who, err
 	}
 	if certificateErr != nil {
 		return nil, certificateErr
 	}
 	return &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}, nil
+}
+
+// VerifyToken returns a bearer token's user, and which of the audiences it is
+// meant for. No audiences stands for the API server's own.
+func (a *Authenticator) VerifyToken(_ context.Context, token string, audiences []string) (user.Info, []string, error) {
+	return a.Tokens.Verify(token, audiences)
 }
 
 // peer remembers the verdict on a connection's certificate, which cannot

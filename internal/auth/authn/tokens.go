@@ -77,6 +77,9 @@ func NewTokens(key *ecdsa.PrivateKey, s *store.Store, clock clock.PassiveClock) 
 	return &Tokens{key: jwk.Public(), signer: signer, store: s, clock: clock, verified: lru.New(verifiedTokens)}, err
 }
 
+// Keys returns what others need in order to verify tokens.
+func (t *Tokens) Keys() jose.JSONWebKeySet { return jose.JSONWebKeySet{Keys: []jose.JSONWebKey{t.key}} }
+
 // Issue returns a token that is good for some audiences until it expires.
 func (t *Tokens) Issue(subject Subject, audiences []string, expires time.Time) (string, error) {
 	now := jwt.NewNumericDate(t.clock.Now())

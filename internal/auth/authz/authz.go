@@ -50,10 +50,11 @@ func (a Access) Refusal() string {
 	if a.Namespace != "" {
 		scope = fmt.Sprintf("in the namespace %q", a.Namespace)
 	}
-	return fmt.Sprintf("User %q cannot %s resource %q in API group %q %s", a.User.GetName(), a.Verb, a.fullResource(), a.Group, scope)
+	return fmt.Sprintf("User %q cannot %s resource %q in API group %q %s", a.User.GetName(), a.Verb, a.FullResource(), a.Group, scope)
 }
 
-func (a Access) fullResource() string {
+// FullResource returns the resource with its subresource, as rules spell it.
+func (a Access) FullResource() string {
 	if a.Subresource == "" {
 		return a.Resource
 	}

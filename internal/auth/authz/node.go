@@ -38,7 +38,7 @@ func nodeMay(snapshot *store.Snapshot, node string, a Access) bool {
 	// The name of an object being created is in the body, so admission checks it.
 	ownOrNew := is("create") || a.Name == node
 
-	switch a.Group + "/" + a.fullResource() {
+	switch a.Group + "/" + a.FullResource() {
 	case "/nodes":
 		return ownOrNew && (reads || is("create", "update", "patch"))
 	case "/nodes/status":

@@ -80,7 +80,7 @@ func permits(rule *rbacv1.PolicyRule, access Access) bool {
 		})
 	}
 	return covers(rule.APIGroups, access.Group) &&
-		(covers(rule.Resources, access.fullResource()) || (access.Subresource != "" && slices.Contains(rule.Resources, "*/"+access.Subresource))) &&
+		(covers(rule.Resources, access.FullResource()) || (access.Subresource != "" && slices.Contains(rule.Resources, "*/"+access.Subresource))) &&
 		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, access.Name))
 }
 

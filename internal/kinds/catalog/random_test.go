@@ -110,7 +110,7 @@ func TestKindsBearRandomObjects(t *testing.T) {
 				}
 				for _, column := range kind.Columns {
 					switch cell := column.Cell(stored, time.Unix(0, 0)).(type) {
-					case string, int64:
+					case string, int64, bool:
 					default:
 						t.Fatalf("column %s has a cell of type %T", column.Name, cell)
 					}

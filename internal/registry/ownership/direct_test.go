@@ -22,7 +22,7 @@ import (
 // random edits by several managers.
 func TestDirectAgreesWithLibrary(t *testing.T) {
 	tracker := NewTracker()
-	for _, kind := range catalog.Builtin().All() {
+	for _, kind := range catalog.Builtin().Served() {
 		t.Run(kind.GroupKind().String(), func(t *testing.T) {
 			answered := 0
 			for seed := range int64(12) {

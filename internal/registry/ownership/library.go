@@ -83,9 +83,6 @@ func (l *library) managerFor(w Write) (*managedfields.FieldManager, error) {
 		}
 		l.converters[w.Kind] = converter
 	}
-	scheme := runtime.NewScheme()
-	scheme.AddKnownTypeWithName(w.Kind.GroupVersionKind(), w.Kind.New())
-
 	ignored := fieldpath.NewSet()
 	for _, names := range w.Ignored {
 		var path fieldpath.Path
@@ -94,10 +91,12 @@ func (l *library) managerFor(w Write) (*managedfields.FieldManager, error) {
 		}
 		ignored.Insert(path)
 	}
-	version := w.Kind.GroupVersion
-	manager, err := managedfields.NewDefaultFieldManager(l.converters[w.Kind], scheme, defaulter{w.Kind}, scheme,
-		w.Kind.GroupVersionKind(), version, w.Subresource,
-		map[fieldpath.APIVersion]fieldpath.Filter{fieldpath.APIVersion(version.String()): fieldpath.NewExcludeSetFilter(ignored)})
+	scheme, filters := forms{all: w.Kind.Forms()}, map[fieldpath.APIVersion]fieldpath.Filter{}
+	for _, form := range scheme.all {
+		filters[fieldpath.APIVersion(form.GroupVersion.String())] = fieldpath.NewExcludeSetFilter(ignored)
+	}
+	manager, err := managedfields.NewDefaultFieldManager(l.converters[w.Kind], scheme, scheme, scheme,
+		w.Kind.GroupVersionKind(), w.Kind.GroupVersion, w.Subresource, filters)
 	if err == nil {
 		l.managers[route{w.Kind, w.Subresource}] = manager
 	}
@@ -109,10 +108,11 @@ func converterFor(kind *kinds.Kind) (managedfields.TypeConverter, error) {
 	if err != nil {
 		return nil, err
 	}
-	schemas, err = schemas.Select(map[string][]metav1.GroupVersionKind{
-		apischema.ModelName(kind.Type.Elem()): {metav1.GroupVersionKind(kind.GroupVersionKind())},
-	})
-	if err != nil {
+	wanted := map[string][]metav1.GroupVersionKind{}
+	for _, form := range kind.Forms() {
+		wanted[apischema.ModelName(form.Type.Elem())] = []metav1.GroupVersionKind{metav1.GroupVersionKind(form.GroupVersionKind())}
+	}
+	if schemas, err = schemas.Select(wanted); err != nil {
 		return nil, err
 	}
 	models := map[string]*spec.Schema{}
@@ -124,7 +124,3 @@ func converterFor(kind *kinds.Kind) (managedfields.TypeConverter, error) {
 	}
 	return managedfields.NewTypeConverter(models, false)
 }
-
-type defaulter struct{ kind *kinds.Kind }
-
-func (d defaulter) Default(object runtime.Object) { d.kind.Default(object.(store.Object)) }
