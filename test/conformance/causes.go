@@ -14,9 +14,8 @@ var needs = []struct {
 	images   []string
 }{
 	{spec: "should have at least two untainted nodes", twoNodes: true},
-	{spec: "Daemon set [Serial] should rollback without unnecessary restarts", twoNodes: true},
+	{spec: "Daemon set should rollback without unnecessary restarts", twoNodes: true},
 	{spec: "Sample API Server using the current Aggregator", images: []string{"sample-apiserver", "etcd"}},
-	{spec: "should not allow privilege escalation when false", images: []string{"nonewprivs"}},
 }
 
 // obstacle returns why a spec cannot run, or nothing if it can.
@@ -37,13 +36,14 @@ func obstacle(spec string, images []testImage) string {
 	return ""
 }
 
-// knownCauses groups failures on the result page, by a part of the spec's name
-// and a part of its message. The first match counts; none changes an outcome.
+// knownCauses groups failures on the result page, by a part of the spec's name,
+// of its message, or of both. The first match counts; none changes an outcome.
 var knownCauses = []struct{ spec, message, cause string }{
 	{message: "Proa stopped during the spec", cause: "Proa stopped."},
 	{message: "SynchronizedBeforeSuite: ", cause: "The suite's own set-up failed."},
+	{message: "This node cannot provide", cause: "The node refuses a field of the pod."},
+	{spec: "[sig-network] HostPort", message: "Failed to connect", cause: "Host ports are not forwarded."},
 	{message: "the server could not find the requested resource", cause: "The API lacks a resource or subresource."},
-	{spec: "AdmissionWebhook", cause: "Admission webhooks do not work as the spec expects."},
 }
 
 // knownCause returns nothing for a failure that is not in the table.

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -44,7 +45,7 @@ func (t testImage) shortName() string { return path.Base(t.ref.Context().Reposit
 // conformanceImages are the repositories that conformance specs use. The suite
 // lists many more, some of them huge, for its other specs.
 var conformanceImages = []string{
-	"agnhost", "busybox", "etcd", "glibc-dns-testing", "jessie-dnsutils", "kitten",
+	"agnhost", "busybox", "etcd", "glibc-dns-testing", "kitten",
 	"nautilus", "nginx", "nonewprivs", "pause", "sample-apiserver",
 }
 
@@ -55,7 +56,8 @@ func wantedImages(names []string) ([]testImage, error) {
 		if err != nil {
 			return nil, err
 		}
-		if image := (testImage{ref: ref}); slices.Contains(conformanceImages, image.shortName()) {
+		private := strings.Contains(text, "authenticated") // Such an image must not be open to all.
+		if image := (testImage{ref: ref}); !private && slices.Contains(conformanceImages, image.shortName()) {
 			images = append(images, image)
 		}
 	}
@@ -136,7 +138,7 @@ func chooseImages(ctx context.Context, s suite, pulled bool) ([]testImage, error
 	if err != nil {
 		return nil, err
 	}
-	standIns := newStandIns(s.program("agnhost"))
+	standIns := newStandIns(s)
 	for i := range images {
 		image := &images[i]
 		if pulled {

@@ -70,12 +70,12 @@ func (l *layer) link(name, target string) {
 	l.add(name, tar.Header{Typeflag: tar.TypeSymlink, Linkname: target, Mode: 0o777}, nil)
 }
 
-func (l *layer) copy(name, from string) {
+func (l *layer) copy(name string, mode int64, from string) {
 	if l.written[name] {
 		return
 	}
 	if content, err := os.ReadFile(from); l.check(err) {
-		l.add(name, tar.Header{Mode: 0o755}, content)
+		l.add(name, tar.Header{Mode: mode}, content)
 	}
 }
 
@@ -83,7 +83,11 @@ var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
 
 // program adds a program of this machine, with the libraries that it loads.
 func (l *layer) program(name, from string) {
-	l.copy(name, from)
+	l.copy(name, 0o755, from)
+	l.libraries(from)
+}
+
+func (l *layer) libraries(from string) {
 	binary, err := elf.Open(from)
 	if !l.check(err) {
 		return
@@ -95,7 +99,7 @@ func (l *layer) program(name, from string) {
 	libraries, err := output(exec.Command("ldd", from))
 	l.check(err)
 	for _, match := range libraryPath.FindAllStringSubmatch(string(libraries), -1) {
-		l.copy(match[1], match[1])
+		l.copy(match[1], 0o755, match[1])
 	}
 }
 

@@ -37,13 +37,16 @@ func (r result) area() string {
 	return "other"
 }
 
-// errorDump matches how Gomega prints an error's type and address before its text.
-var errorDump = regexp.MustCompile(`(Unexpected error:)?\s*<[^<>\n]+ \| 0x[0-9a-f]+>:\s*`)
+// preamble matches what the suite prints before an error's text: its type and
+// address, how long it was waited for, or the command that gave it.
+var preamble = regexp.MustCompile(`(?s)((Unexpected error:)?\s*<[^<>\n]+ \| 0x[0-9a-f]+>:` +
+	`|(Told to stop trying|Timed out) after [0-9.]+s\.` +
+	`|error running \S+/kubectl .*?\nstderr:)\s*`)
 
 // headline is the first line of the cause that says something, cut to fit a page.
 func (r result) headline() string {
 	const limit = 240
-	line, _, _ := strings.Cut(strings.TrimSpace(errorDump.ReplaceAllString(r.cause, " ")), "\n")
+	line, _, _ := strings.Cut(strings.TrimSpace(preamble.ReplaceAllString(r.cause, " ")), "\n")
 	letters := []rune(strings.Join(strings.Fields(line), " "))
 	if len(letters) > limit {
 		return string(letters[:limit]) + "…"

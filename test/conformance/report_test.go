@@ -61,6 +61,8 @@ func TestHeadline(t *testing.T) {
 		"\n  one   line \r\ntwo": "one line",
 		"Unexpected error:\n    <*errors.StatusError | 0xc0012>: \n    no such pod\n    {\n": "no such pod",
 		"creating: Unexpected error:\n    <*url.Error | 0x1f>: \n    refused\n    {\n":       "creating: refused",
+		"checking: Told to stop trying after 0.003s.\nno proxy\nmore":                        "checking: no proxy",
+		"error running /x/kubectl get:\nCommand stdout:\n\nstderr:\nerror: no\n":             "error: no",
 		strings.Repeat("é", 300): strings.Repeat("é", 240) + "…",
 	} {
 		if got := (result{cause: cause}).headline(); got != want {

@@ -68,7 +68,8 @@ func runAgain(ctx context.Context, namespaces uintptr, env []string) (int, error
 	child, err := os.StartProcess("/proc/self/exe", os.Args, &os.ProcAttr{
 		Env:   append(os.Environ(), env...),
 		Files: []*os.File{nil, os.Stdout, os.Stderr},
-		Sys:   &syscall.SysProcAttr{Cloneflags: namespaces, Pdeathsig: syscall.SIGTERM},
+		// In a group of its own, or Ctrl-C would reach Proa and look like a crash.
+		Sys: &syscall.SysProcAttr{Cloneflags: namespaces, Setpgid: true, Pdeathsig: syscall.SIGTERM},
 	})
 	if err != nil {
 		return 0, fmt.Errorf("enter new namespaces: %w", err)

@@ -38,7 +38,10 @@ type ginkgoNode struct {
 	LeafNodeType            string
 	State                   string
 	IsSerial                bool
-	Failure                 struct{ Message, ForwardedPanic string }
+	Failure                 struct {
+		Message, ForwardedPanic string
+		ProgressReport          struct{ CurrentStepText string }
+	}
 }
 
 func (n ginkgoNode) isSpec() bool { return n.LeafNodeType == "It" }
@@ -110,6 +113,9 @@ func (g ginkgoReport) verdict(name string) (outcome, string) {
 				verdict, cause = notRun, "The suite skipped it: "+node.Failure.Message
 			}
 		case node.State == "timedout":
+			if step := node.Failure.ProgressReport.CurrentStepText; step != "" {
+				return failed, "timed out at the step: " + step
+			}
 			return failed, "timed out"
 		case ours:
 			return failed, node.cause()

@@ -23,23 +23,23 @@ import (
 type recipe func(name.Reference) (v1.Image, error)
 
 // newStandIns returns the recipes by the short names of their images.
-func newStandIns(agnhostProgram string) map[string]recipe {
+func newStandIns(s suite) map[string]recipe {
 	busybox, tools := newLayer(addBusybox), newLayer(addTools)
-	agnhost := newLayer(func(l *layer) { addAgnhost(l, agnhostProgram) })
+	agnhost := newLayer(func(l *layer) { addAgnhost(l, s.program("agnhost")) })
+	setuid := newLayer(func(l *layer) { addSetuid(l, s.program("nonewprivs")) })
 	// The kubectl specs tell these two servers apart by the picture they name.
 	gallery := func(picture string) recipe {
 		data := newLayer(func(l *layer) { l.file("/data.json", 0o644, fmt.Sprintf("{\n  \"image\": %q\n}\n", picture)) })
 		return stack(v1.Config{Entrypoint: []string{"/agnhost", "test-webserver"}}, busybox, agnhost, data)
 	}
-	dnsTools := stack(v1.Config{Cmd: []string{"sh"}}, busybox, tools, agnhost)
 	return map[string]recipe{
 		"agnhost":           stack(v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}, busybox, tools, agnhost),
 		"busybox":           stack(v1.Config{Cmd: []string{"sh"}}, busybox),
-		"glibc-dns-testing": dnsTools,
-		"jessie-dnsutils":   dnsTools,
+		"glibc-dns-testing": stack(v1.Config{Cmd: []string{"sh"}}, busybox, tools, agnhost),
 		"kitten":            gallery("kitten.jpg"),
 		"nautilus":          gallery("nautilus.jpg"),
 		"nginx":             stack(v1.Config{Cmd: []string{"nginx", "-g", "daemon off;"}}, busybox, newLayer(addNginx)),
+		"nonewprivs":        stack(v1.Config{Cmd: []string{"/nnp"}}, busybox, setuid),
 		"pause":             stack(v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"}, busybox, newLayer(addPause)),
 	}
 }
@@ -145,4 +145,10 @@ func addNginx(l *layer) {
 
 func addPause(l *layer) {
 	l.file("/pause", 0o755, "#!/bin/sh\ntrap 'exit 0' INT TERM\nwhile :; do sleep 86400 & wait; done\n")
+}
+
+// addSetuid adds a program that becomes root unless the runtime forbids it.
+func addSetuid(l *layer, program string) {
+	l.copy("/nnp", 0o4755, program)
+	l.libraries(program)
 }

@@ -53,6 +53,7 @@ func (s suite) build(ctx context.Context) error {
 	}{
 		{"e2e.test", "test/e2e", []string{"test", "-c", "-vet=off"}},
 		{"agnhost", "test/images/agnhost", []string{"build"}},
+		{"nonewprivs", "test/images/nonewprivs", []string{"build"}},
 	} {
 		path := s.program(p.name)
 		if _, err := os.Stat(path); err == nil {
