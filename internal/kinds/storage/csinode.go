@@ -21,7 +21,7 @@ func csiNode() *kinds.Kind {
 	}, func(n *storagev1.CSINode) (*storagev1.CSINodeSpec, *storagev1.CSINodeStatus) {
 		return &n.Spec, &n.Status
 	},
-		kinds.Rules[*storagev1.CSINode]{Prepare: func(n, _ *storagev1.CSINode) { n.Status.StorageHealth = nil }})) // its feature is off
+		kinds.KeepingMetadata(kinds.Rules[*storagev1.CSINode]{Prepare: func(n, _ *storagev1.CSINode) { n.Status.StorageHealth = nil }}))) // its feature is off
 }
 
 func validateNode(root check.Field, n, old *storagev1.CSINode) {
