@@ -1,7 +1,6 @@
 package admissionregistration
 
 import (
-	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -160,9 +159,9 @@ func refuseDeletions(f check.Field, match *admissionv1.MatchResources) {
 	if match == nil {
 		return
 	}
-	for i, rule := range match.ResourceRules {
-		if j := slices.Index(rule.Operations, admissionv1.Delete); j >= 0 {
-			check.OneOf(f.Child("resourceRules").Index(i).Child("operations").Index(j), admissionv1.Delete, admissionv1.OperationAll, admissionv1.Connect, admissionv1.Create, admissionv1.Update)
+	for _, rule := range match.ResourceRules {
+		for _, operation := range rule.Operations {
+			check.OneOf(f.Child("resourceRules").Child("operations"), operation, admissionv1.OperationAll, admissionv1.Connect, admissionv1.Create, admissionv1.Update)
 		}
 	}
 }

@@ -27,7 +27,7 @@ func signingRequest() *kinds.Kind {
 					r.Spec, r.Status = old.Spec, old.Status
 				}
 			},
-			Ignored:  [][]string{{"status"}},
+			Ignored:  [][]string{{"spec"}, {"status"}},
 			Validate: check.With(validateRequest),
 		},
 		Subresources: []kinds.Subresource[*certificatesv1.CertificateSigningRequest]{

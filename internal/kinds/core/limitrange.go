@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -23,6 +24,9 @@ func limitRange() *kinds.Kind {
 }
 
 func defaultLimitRange(r *corev1.LimitRange) {
+	if r.Name == "" && r.GenerateName == "" {
+		r.Name = string(uuid.NewUUID()) // alone among the kinds, this one needs no name
+	}
 	inherit := func(list *corev1.ResourceList, from corev1.ResourceList) {
 		if len(from) > 0 {
 			merged := maps.Clone(from)

@@ -77,10 +77,12 @@ func validateLevel(root check.Field, l, old *flowcontrolv1.PriorityLevelConfigur
 	if (l.Name == flowcontrolv1.PriorityLevelConfigurationNameExempt) != (spec.Type == flowcontrolv1.PriorityLevelEnablementExempt) {
 		f.Child("type").Invalid(spec.Type, "must be 'Exempt' if and only if the name is 'exempt'")
 	}
+	if spec.Type != flowcontrolv1.PriorityLevelEnablementLimited {
+		f.Forbid("may not be set unless the type is 'Limited'", check.Has("limited", spec.Limited))
+	}
 	switch {
 	case !check.OneOf(f.Child("type"), spec.Type, flowcontrolv1.PriorityLevelEnablementExempt, flowcontrolv1.PriorityLevelEnablementLimited):
 	case spec.Type == flowcontrolv1.PriorityLevelEnablementExempt:
-		f.Forbid("may not be set unless the type is 'Limited'", check.Has("limited", spec.Limited))
 		if exempt := spec.Exempt; exempt != nil {
 			validateShares(f.Child("exempt"), *exempt.NominalConcurrencyShares, *exempt.LendablePercent)
 		}
@@ -105,8 +107,8 @@ func validateLimited(f check.Field, limited *flowcontrolv1.LimitedPriorityLevelC
 	check.AtLeastIfSet(f.Child("borrowingLimitPercent"), limited.BorrowingLimitPercent, 0)
 	f, response := f.Child("limitResponse"), limited.LimitResponse
 	switch q := response.Queuing; {
-	case !check.OneOf(f.Child("type"), response.Type, flowcontrolv1.LimitResponseTypeQueue, flowcontrolv1.LimitResponseTypeReject):
-	case response.Type == flowcontrolv1.LimitResponseTypeReject:
+	case response.Type != flowcontrolv1.LimitResponseTypeQueue:
+		check.MandatoryOneOf(f.Child("type"), response.Type, flowcontrolv1.LimitResponseTypeQueue, flowcontrolv1.LimitResponseTypeReject)
 		f.Forbid("may not be set unless the type is 'Queue'", check.Has("queuing", q))
 	case q == nil:
 		f.Child("queuing").Required("must be set when the type is 'Queue'")

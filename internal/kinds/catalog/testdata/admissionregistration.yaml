@@ -100,7 +100,7 @@ object:
     - patchType: JSONPatch
       jsonPatch: {expression: '[JSONPatch{op: "remove", path: "/a"}]'}
 create:
-  - {set: {spec.matchConstraints.resourceRules.0.operations: [DELETE]}, blames: "spec.matchConstraints.resourceRules[0].operations[0]"}
+  - {set: {spec.matchConstraints.resourceRules.0.operations: [DELETE]}, blames: "spec.matchConstraints.resourceRules.operations"}
   - {set: {spec.mutations.0.jsonPatch: null}, blames: "spec.mutations[0].jsonPatch"}
 ---
 object:
