@@ -79,6 +79,10 @@ func addBusybox(l *layer) {
 	l.file("/etc/passwd", 0o644, "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/home:/bin/false\n")
 	l.file("/etc/group", 0o644, "root:x:0:\nnogroup:x:65534:\n")
 	l.file("/etc/nsswitch.conf", 0o644, "hosts: files dns\n")
+	// Unlike the real image's shell, that of Debian's busybox drops variables with
+	// names such as "data-1", and prefers its own nc and ip to those on the PATH.
+	l.tool("bash", "bash")
+	l.link("/bin/sh", "bash")
 	busybox := l.tool("busybox", "busybox-static")
 	if busybox == "" {
 		return
@@ -91,15 +95,12 @@ func addBusybox(l *layer) {
 }
 
 func addTools(l *layer) {
-	l.tool("bash", "bash")
 	l.tool("curl", "curl")
 	l.tool("dig", "bind9-dnsutils")
 	l.tool("getent", "libc-bin")
 	l.tool("ip", "iproute2")
 	l.tool("nc", "netcat-openbsd")
 	l.tool("ss", "iproute2")
-	// Debian's busybox shell would run its own nc and ip, whatever the PATH holds.
-	l.link("/bin/sh", "bash")
 }
 
 func addAgnhost(l *layer, program string) {
@@ -144,7 +145,7 @@ func addNginx(l *layer) {
 }
 
 func addPause(l *layer) {
-	l.file("/pause", 0o755, "#!/bin/sh\ntrap 'exit 0' INT TERM\nwhile :; do sleep 86400 & wait; done\n")
+	l.file("/pause", 0o755, "#!/bin/busybox sh\ntrap 'exit 0' INT TERM\nwhile :; do sleep 86400 & wait; done\n")
 }
 
 // addSetuid adds a program that becomes root unless the runtime forbids it.
