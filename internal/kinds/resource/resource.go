@@ -46,7 +46,7 @@ func poolName(name string) []string {
 // attributeName is the format of the names of attributes and capacities: an identifier, perhaps after a domain.
 func attributeName(name string) (problems []string) {
 	if domain, id, ok := strings.Cut(name, "/"); ok {
-		problems, name = append(content.IsDNS1123SubdomainCaseless(domain), check.AtMost(resourcev1.DeviceMaxDomainLength)(domain)...), id
+		problems, name = append(content.IsDNS1123Subdomain(strings.ToLower(domain)), check.AtMost(resourcev1.DeviceMaxDomainLength)(domain)...), id
 	}
 	return slices.Concat(problems, content.IsCIdentifier(name), check.AtMost(resourcev1.DeviceMaxIDLength)(name))
 }
