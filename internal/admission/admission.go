@@ -16,14 +16,29 @@ func Default() registry.Admission {
 	return registry.Admission{
 		Mutators: []registry.Plugin{
 			namespaceLifecycle,
+			onCreate(defaultResources),
 			onCreate(serviceAccount),
 			nodeRestriction,
 			onCreate(taintNewNode),
 			onCreate(priority),
+			onUpdate(keepPriority),
 			onCreate(defaultTolerations),
+			onCreate(defaultStorageClass),
+			onCreate(protectStorage),
+			onCreate(runtimeClass),
+			onCreate(defaultIngressClass),
+			onCreate(topologyLabels),
+			onCreate(requester),
 		},
 		Validators: []registry.Plugin{
 			noEscalation,
+			withinLimits,
+			podSecurity,
+			priorityClasses,
+			onUpdate(claimResize),
+			signerPermissions,
+			onCreate(noMasterCertificates),
+			resourceQuota,
 		},
 	}
 }
@@ -36,6 +51,29 @@ func onCreate[T store.Object](admit func(T, *registry.Attempt) error) registry.P
 		}
 		return nil
 	}
+}
+
+// onUpdate makes a plugin that sees only updates to objects of type T, and none to their status.
+func onUpdate[T store.Object](admit func(object, old T, attempt *registry.Attempt) error) registry.Plugin {
+	return func(_ context.Context, attempt *registry.Attempt) error {
+		if object, ok := attempt.Object.(T); ok && attempt.Operation == registry.Updating && attempt.Subresource != "status" {
+			return admit(object, attempt.Old.(T), attempt)
+		}
+		return nil
+	}
+}
+
+// guardKind has the write tried again if any object of its kind changes first.
+func guardKind(attempt *registry.Attempt) {
+	attempt.Guards = append(attempt.Guards, store.Guard{Resource: attempt.Kind.Storage, Revision: attempt.Snapshot.Revision()})
+}
+
+// put sets a key in a map that may be nil.
+func put[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
+	if *m == nil {
+		*m = M{}
+	}
+	(*m)[key] = value
 }
 
 func forbidden(attempt *registry.Attempt, format string, args ...any) *apierrors.StatusError {

@@ -9,10 +9,13 @@ import (
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/auth/authz"
 	"github.com/proa-project/proa/internal/registry"
@@ -37,6 +40,17 @@ func nodeRestriction(_ context.Context, attempt *registry.Attempt) error {
 	case *coordinationv1.Lease:
 		if object.Namespace != corev1.NamespaceNodeLease || object.Name != node {
 			err = errors.New("may write only its own lease")
+		}
+	case *storagev1.CSINode:
+		if object.Name != node {
+			err = errors.New("may write only its own CSINode")
+		}
+	case *corev1.PersistentVolumeClaim:
+		err = restrictClaim(attempt)
+	case *certificatesv1.CertificateSigningRequest:
+		forNode := object.Spec.SignerName == certificatesv1.KubeletServingSignerName || object.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName
+		if forNode && subjectOf(object).CommonName != attempt.User.GetName() {
+			err = fmt.Errorf("can only create a node CSR with CN=%s", attempt.User.GetName())
 		}
 	case *policyv1.Eviction:
 		if pod := store.Get[*corev1.Pod](attempt.Snapshot, attempt.Key); pod == nil || pod.Spec.NodeName != node {
@@ -111,6 +125,24 @@ func restrictPod(self string, pod, old *corev1.Pod) error {
 		if owner.APIVersion != "v1" || owner.Kind != "Node" || owner.Name != self {
 			return errors.New("can only create pods that it owns itself")
 		}
+	}
+	return nil
+}
+
+// restrictClaim lets a node report on the expansion of a volume, and nothing else.
+func restrictClaim(attempt *registry.Attempt) error {
+	if attempt.Operation != registry.Updating || attempt.Subresource != "status" {
+		return errors.New("can only update the status of claims")
+	}
+	offLimits := func(object store.Object) corev1.PersistentVolumeClaim {
+		claim := *object.(*corev1.PersistentVolumeClaim)
+		claim.TypeMeta, claim.ResourceVersion, claim.ManagedFields = metav1.TypeMeta{}, "", nil
+		status := &claim.Status
+		status.Capacity, status.Conditions, status.AllocatedResources, status.AllocatedResourceStatuses = nil, nil, nil, nil
+		return claim
+	}
+	if !equality.Semantic.DeepEqual(offLimits(attempt.Object), offLimits(attempt.Old)) {
+		return errors.New("can only update a claim's capacity, conditions and allocated resources")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -15,8 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/ptr"
 
+	"github.com/proa-project/proa/internal/admission"
 	"github.com/proa-project/proa/internal/apiserver/flow"
-	"github.com/proa-project/proa/internal/auth/authz"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/store"
 )
@@ -25,7 +26,7 @@ import (
 const apiName = "kubernetes"
 
 // bootstrap makes the objects that a cluster cannot do without, and puts back
-// those that are deleted while it runs. The default roles come back at the next start.
+// those that are deleted while it runs.
 func (c *Cluster) bootstrap() error {
 	foundation := []store.Object{
 		&networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: apiName}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{ServiceCIDR}}},
@@ -34,9 +35,10 @@ func (c *Cluster) bootstrap() error {
 		foundation = append(foundation, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	}
 	services := []store.Object{c.apiService(), dnsService()}
+	endpoints := []store.Object{c.apiEndpoints(), c.legacyEndpoints()}
 
 	// The writes of a round share an fsync.
-	for _, round := range [][]store.Object{slices.Concat(foundation, authz.DefaultPolicy(), flow.Defaults()[:0]), append(services, c.apiEndpoints())} {
+	for _, round := range [][]store.Object{slices.Concat(foundation, admission.Defaults(), flow.Defaults()), slices.Concat(services, endpoints)} {
 		var writes errgroup.Group
 		for _, object := range round {
 			writes.Go(func() error { return c.ensure(object) })
@@ -50,8 +52,10 @@ func (c *Cluster) bootstrap() error {
 			return err
 		}
 	}
-	if err := c.onDeletion(c.apiEndpoints(), c.publishEndpoints); err != nil {
-		return err
+	for _, object := range endpoints {
+		if err := c.onDeletion(object, c.publishEndpoints); err != nil {
+			return err
+		}
 	}
 	return c.publishEndpoints()
 }
@@ -105,23 +109,22 @@ func (c *Cluster) onDeletion(object store.Object, restore func() error) error {
 
 // publishEndpoints points the kubernetes Service at this server's port and advertised addresses.
 func (c *Cluster) publishEndpoints() error {
-	service, endpoints := c.apiService(), c.apiEndpoints()
-	if err := c.ensure(endpoints); err != nil {
-		return err
-	}
-	if stored, ok := c.stored(service).(*corev1.Service); ok {
-		if _, err := registry.Amend(c.ctx, c.client(), stored, "", func(s *corev1.Service) { s.Spec.Ports = slices.Clone(service.Spec.Ports) }); err != nil {
-			return err
-		}
-	}
-	stored, ok := c.stored(endpoints).(*discoveryv1.EndpointSlice)
+	return errors.Join(
+		keep(c, c.apiService, func(stored, wanted *corev1.Service) { stored.Spec.Ports = wanted.Spec.Ports }),
+		keep(c, c.apiEndpoints, func(stored, wanted *discoveryv1.EndpointSlice) {
+			stored.Endpoints, stored.Ports = wanted.Endpoints, wanted.Ports
+		}),
+		keep(c, c.legacyEndpoints, func(stored, wanted *corev1.Endpoints) { stored.Subsets = wanted.Subsets }),
+	)
+}
+
+// keep creates the wanted object, or copies parts of it into the stored one.
+func keep[T store.Object](c *Cluster, wanted func() T, copyParts func(stored, wanted T)) error {
+	stored, ok := c.stored(wanted()).(T)
 	if !ok {
-		return nil // deleted again, which will be noticed
+		return c.ensure(wanted())
 	}
-	_, err := registry.Amend(c.ctx, c.client(), stored, "", func(slice *discoveryv1.EndpointSlice) {
-		latest := c.apiEndpoints()
-		slice.Endpoints, slice.Ports = latest.Endpoints, latest.Ports
-	})
+	_, err := registry.Amend(c.ctx, c.client(), stored, "", func(latest T) { copyParts(latest, wanted()) })
 	return err
 }
 
@@ -152,6 +155,21 @@ func (c *Cluster) apiEndpoints() *discoveryv1.EndpointSlice {
 		})
 	}
 	return slice
+}
+
+// legacyEndpoints is apiEndpoints for clients that know only Endpoints.
+func (c *Cluster) legacyEndpoints() *corev1.Endpoints {
+	endpoints := &corev1.Endpoints{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: apiName, Labels: map[string]string{discoveryv1.LabelSkipMirror: "true"}},
+	}
+	subset := corev1.EndpointSubset{Ports: []corev1.EndpointPort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: int32(c.address.Port())}}}
+	for _, endpoint := range c.apiEndpoints().Endpoints {
+		subset.Addresses = append(subset.Addresses, corev1.EndpointAddress{IP: endpoint.Addresses[0]})
+	}
+	if len(subset.Addresses) > 0 {
+		endpoints.Subsets = []corev1.EndpointSubset{subset}
+	}
+	return endpoints
 }
 
 // dnsService has no endpoints: each node answers at its address itself.

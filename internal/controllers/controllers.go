@@ -14,15 +14,20 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/controllers/aggregation"
+	"github.com/proa-project/proa/internal/controllers/certificates"
 	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/controllers/deployment"
 	"github.com/proa-project/proa/internal/controllers/endpointslice"
 	"github.com/proa-project/proa/internal/controllers/garbage"
 	"github.com/proa-project/proa/internal/controllers/namespace"
 	"github.com/proa-project/proa/internal/controllers/node"
+	"github.com/proa-project/proa/internal/controllers/protection"
 	"github.com/proa-project/proa/internal/controllers/replicaset"
+	"github.com/proa-project/proa/internal/controllers/resourcequota"
 	"github.com/proa-project/proa/internal/controllers/rootca"
 	"github.com/proa-project/proa/internal/controllers/serviceaccount"
+	"github.com/proa-project/proa/internal/controllers/serviceaddress"
+	"github.com/proa-project/proa/internal/controllers/tokens"
 	"github.com/proa-project/proa/internal/registry"
 )
 
@@ -33,6 +38,9 @@ type Config struct {
 	Log      *slog.Logger // nil for silence
 	// RootCA is the PEM bundle that pods get, to verify the API server.
 	RootCA []byte
+	// Sign and IssueToken use the cluster's keys. Without them, nothing is issued.
+	Sign       certificates.Sign
+	IssueToken tokens.Issue
 	// ClusterCIDRs are the ranges, at most one of each IP family, that nodes get
 	// their pod ranges from. Without any, nodes get none.
 	ClusterCIDRs []netip.Prefix
@@ -83,12 +91,22 @@ func builtin(config Config) []control.Runnable {
 	return []control.Runnable{
 		serviceaccount.New(),
 		rootca.New(config.RootCA),
+		tokens.New(config.IssueToken, config.RootCA),
+		certificates.Approver(),
+		certificates.Signer(config.Sign),
+		certificates.Cleaner(),
 		aggregation.New(),
 		namespace.New(),
 		garbage.New(),
+		resourcequota.New(),
+		protection.Claims(),
+		protection.Volumes(),
+		protection.AttributesClasses(),
 		deployment.New(),
 		replicaset.New(),
 		endpointslice.New(),
+		serviceaddress.Ranges(),
+		serviceaddress.Addresses(),
 		node.Ranges(config.ClusterCIDRs),
 		node.Health(),
 		node.Evacuation(),

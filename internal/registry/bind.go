@@ -43,7 +43,7 @@ func (r *Registry) Bind(ctx context.Context, request Request, binding *corev1.Bi
 		case len(pod.Spec.SchedulingGates) > 0:
 			return request.conflict("pod %s has non-empty .spec.schedulingGates", pod.Name)
 		}
-		_, err := r.put(ctx, request, bound(pod, binding, r.now()), previous)
+		_, err := r.put(ctx, attempt, bound(pod, binding, r.now()), previous)
 		return err
 	})
 }

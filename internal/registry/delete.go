@@ -49,7 +49,7 @@ func (r *Registry) delete(ctx context.Context, request Request, options metav1.D
 		last, gone = previous.Object, finished(kind, marked)
 		// Watchers of a graceful kind expect to see the mark even if it is brief.
 		if !gone || (kind.GracePeriod != nil && previous.Object.GetDeletionTimestamp() == nil) {
-			if last, err = r.put(ctx, request, marked, previous); err != nil || !gone || request.DryRun {
+			if last, err = r.put(ctx, &Attempt{Request: request}, marked, previous); err != nil || !gone || request.DryRun {
 				return err
 			}
 			previous = r.store.Snapshot().Table(kind.Storage).Get(request.Key)

@@ -7,6 +7,7 @@ package registry
 import (
 	"context"
 	"sync"
+	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/clock"
@@ -89,6 +90,17 @@ type Attempt struct {
 	Snapshot *store.Snapshot
 	// Guards are what a plugin needs to be still true when the write commits.
 	Guards []store.Guard
+	// Companions are committed with Object or not at all. Each is of another resource.
+	Companions []Companion
+	// Now is when the write was attempted. It is set for creations and updates.
+	Now time.Time
+}
+
+// Companion is a write to another object, which bypasses the write path.
+type Companion struct {
+	Resource *store.Resource
+	Object   store.Object
+	Previous *store.Entry
 }
 
 // Subject returns the object being written, or the one being deleted.

@@ -28,6 +28,7 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 		attempt.Kind, attempt.Object = form.Stored(), form.Keep(attempt.Object)
 	}
 	kind, rules := attempt.Kind, attempt.rules()
+	attempt.Now = r.clock.Now()
 	if err := admit(ctx, r.admission.Mutators, attempt); err != nil {
 		return nil, err
 	}
@@ -74,12 +75,13 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 	case old != nil && finished(kind, object):
 		return object, r.remove(ctx, attempt.Request, previous)
 	}
-	return r.put(ctx, attempt.Request, object, previous, attempt.Guards...)
+	return r.put(ctx, attempt, object, previous)
 }
 
-// put stores an object and returns it as stored. If nothing would change,
-// nothing is committed.
-func (r *Registry) put(ctx context.Context, request Request, object store.Object, previous *store.Entry, guards ...store.Guard) (store.Object, error) {
+// put stores an object, with the attempt's guards and companions, and returns it
+// as stored. If it would not change, nothing is committed.
+func (r *Registry) put(ctx context.Context, attempt *Attempt, object store.Object, previous *store.Entry) (store.Object, error) {
+	request := attempt.Request
 	op, err := r.store.Put(request.Kind.Storage, object, previous)
 	if err != nil {
 		return nil, err
@@ -90,10 +92,19 @@ func (r *Registry) put(ctx context.Context, request Request, object store.Object
 	if previous != nil && (op.Unchanged() || r.onlyRetimed(request.Kind, object, previous)) {
 		return previous.Object, nil
 	}
-	if !request.DryRun {
-		if err := r.store.Commit(ctx, guards, op); err != nil {
+	if request.DryRun {
+		return op.Object(), nil
+	}
+	ops := []store.Op{op}
+	for _, companion := range attempt.Companions {
+		also, err := r.store.Put(companion.Resource, companion.Object, companion.Previous)
+		if err != nil {
 			return nil, err
 		}
+		ops = append(ops, also)
+	}
+	if err := r.store.Commit(ctx, attempt.Guards, ops...); err != nil {
+		return nil, err
 	}
 	return op.Object(), nil
 }

@@ -21,10 +21,11 @@ var mayImport = map[string]string{
 	"cluster": "apiserver admission auth controllers scheduler registry kinds store version",
 
 	"apiserver":   "auth registry kinds store apischema version",
-	"admission":   "auth registry kinds store version",
-	"controllers": "auth registry kinds store",
+	"admission":   "auth quota registry kinds store version",
+	"controllers": "auth quota registry kinds store",
 	"scheduler":   "controllers registry kinds store",
 	"auth":        "store",
+	"quota":       "kinds store",
 	"registry":    "kinds store apischema",
 	"kinds":       "store",
 	"store":       "",

@@ -16,10 +16,10 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
-const (
-	fieldManager   = "kube-controller-manager"
-	defaultWorkers = 8
-)
+// FieldManager is the name that controllers have in managed fields.
+const FieldManager = "kube-controller-manager"
+
+const defaultWorkers = 8
 
 // Controller keeps one aspect of the cluster as it should be. K names a unit of
 // its work, most often by a store.Key.
@@ -49,7 +49,7 @@ type Identity struct {
 }
 
 func client(r *registry.Registry, account string) *registry.Client {
-	return r.As(serviceaccount.UserInfo("kube-system", account, ""), fieldManager)
+	return r.As(serviceaccount.UserInfo("kube-system", account, ""), FieldManager)
 }
 
 // Runnable is a Controller of any key type.
