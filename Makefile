@@ -35,9 +35,10 @@ lint:
 	go vet ./...
 	go -C test/conformance vet ./...
 
-# Runs the official suite, or the specs that match FOCUS.
+# Runs the official suite, or the specs that match FOCUS. PULL=false tries no registry.
+PULL ?= true
 conformance:
-	go -C test/conformance run . -focus "$(FOCUS)"
+	go -C test/conformance run . -pull=$(PULL) -focus "$(FOCUS)"
 
 generate:
 	go generate ./...

@@ -48,14 +48,24 @@ type Config struct {
 	DataDir string
 	// Listen is a host and port. Empty picks a free port on loopback.
 	Listen string
-	Log    *slog.Logger     // nil for silence
-	Clock  clock.WithTicker // nil for the real one
+	// MaxStreams is how many requests one HTTP/2 connection may have in flight. Zero is the default.
+	MaxStreams uint16
+	OIDC       authn.OIDCConfig
+	Audit      AuditConfig
+	// EncryptionFile is the path of an EncryptionConfiguration. Empty encrypts nothing.
+	EncryptionFile string
+	// Dial connects to an address on the pod network. Nil dials it directly.
+	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
+	Log   *slog.Logger     // nil for silence
+	Clock clock.WithTicker // nil for the real one
 }
 
 // Cluster is a running control plane.
 type Cluster struct {
 	config    Config
+	security  security
 	authority *pki.Authority
+	tokens    *authn.Tokens
 	store     *store.Store
 	registry  *registry.Registry
 	server    *http.Server
@@ -79,6 +89,9 @@ type Cluster struct {
 func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.Clock = cmp.Or[clock.WithTicker](config.Clock, clock.RealClock{})
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+	}
 	c := &Cluster{config: config, nodes: newLocalNodes(config.Log)}
 	ctx, c.stop = context.WithCancel(ctx)
 	c.parts, c.ctx = errgroup.WithContext(ctx)
@@ -89,6 +102,10 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		}
 	}()
 
+	served := catalog.Builtin()
+	if err := c.loadSecurity(served); err != nil {
+		return nil, err
+	}
 	if config.DataDir != "" {
 		unlock, err := claimDataDir(config.DataDir)
 		if err != nil {
@@ -106,7 +123,6 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		c.advertised = []netip.Addr{host}
 	}
 
-	served := catalog.Builtin()
 	if err := c.open(served); err != nil {
 		return nil, err
 	}
@@ -114,10 +130,14 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if err := c.bootstrap(); err != nil {
 		return nil, err
 	}
-	c.runControllers()
-	if err := c.serveAPI(listener); err != nil {
+	if err := c.installPolicy(); err != nil {
 		return nil, err
 	}
+	if c.tokens, err = authn.NewTokens(c.authority.TokenKey(), c.store, config.Clock); err != nil {
+		return nil, err
+	}
+	c.runControllers()
+	c.serveAPI(listener)
 	return c, c.writeKubeconfig()
 }
 
@@ -140,7 +160,11 @@ func (c *Cluster) open(served *kinds.Set) error {
 			if err != nil {
 				return err
 			}
-			backend = store.OnDisk(disk)
+			encrypted, err := c.security.encryption.Wrap(disk)
+			if err != nil {
+				return err
+			}
+			backend = store.OnDisk(encrypted)
 		}
 		if c.store, err = store.Open(backend, served.Resources(), clock); err == nil {
 			c.release = append(c.release, c.store.Close)
@@ -155,6 +179,8 @@ func (c *Cluster) runControllers() {
 		return controllers.Run(c.ctx, controllers.Config{
 			Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log,
 			RootCA:       c.authority.CertificatePEM(),
+			Sign:         c.authority.Sign,
+			IssueToken:   c.tokens.IssueForSecret,
 			ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(ClusterCIDR)},
 		})
 	})
@@ -163,16 +189,13 @@ func (c *Cluster) runControllers() {
 	})
 }
 
-func (c *Cluster) serveAPI(listener net.Listener) error {
-	tokens, err := authn.NewTokens(c.authority.TokenKey(), c.store, c.config.Clock)
-	if err != nil {
-		return err
-	}
+func (c *Cluster) serveAPI(listener net.Listener) {
 	c.server = c.newServer(apiserver.New(apiserver.Config{
 		Registry:      c.registry,
-		Authenticator: &authn.Authenticator{Roots: c.authority.Pool(), Tokens: tokens, Clock: c.config.Clock},
+		Authenticator: &authn.Authenticator{Roots: c.authority.Pool(), Tokens: c.tokens, OIDC: c.security.oidc, Clock: c.config.Clock},
+		Audit:         c.security.audit,
 		DialNode:      c.nodes.dial,
-		Dial:          (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		Dial:          c.config.Dial,
 		Checks: []apiserver.Check{
 			{Name: "etcd", Component: "etcd-0", Run: c.store.Healthy}, // named as monitoring expects
 			// A part that fails ends the context.
@@ -189,7 +212,6 @@ func (c *Cluster) serveAPI(listener net.Listener) error {
 		<-c.ctx.Done()
 		return c.server.Close()
 	})
-	return nil
 }
 
 // ServeNode lets the API server reach the agent of a node in this process, for

@@ -28,6 +28,8 @@ type Definition[T store.Object] struct {
 	// Default fills in what a client left out. It runs on every decoded object,
 	// and again after anything mutates one, so it must be idempotent.
 	Default func(object T)
+	// Restore puts back, in an object read from storage, what protobuf cannot hold.
+	Restore func(object T)
 	// Write governs creation, and updates of the resource itself.
 	Write Rules[T]
 	// Subresources are further ways to update the object, such as "status".

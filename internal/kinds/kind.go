@@ -36,7 +36,7 @@ func Define[T store.Object](d Definition[T]) *Kind {
 	}
 	k.Storage = &store.Resource{
 		Prefix:  cmp.Or(d.StoragePrefix, d.Plural),
-		Codec:   store.ProtobufCodec{Kind: k.GroupVersionKind(), Empty: k.New},
+		Codec:   store.ProtobufCodec{Kind: k.GroupVersionKind(), Empty: k.New, Restore: k.Restore},
 		Indexes: d.Indexes,
 		TTL:     d.TTL,
 	}
@@ -74,6 +74,7 @@ func erase[T store.Object](d Definition[T]) Definition[store.Object] {
 		Names:         d.Names,
 		Behavior:      d.Behavior,
 		Default:       eraseChange(d.Default),
+		Restore:       eraseChange(d.Restore),
 		BeginDeletion: eraseChange(d.BeginDeletion),
 		Lingers:       func(object store.Object) bool { return d.Lingers != nil && d.Lingers(object.(T)) },
 		Write:         eraseRules(d.Write),

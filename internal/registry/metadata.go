@@ -2,6 +2,8 @@ package registry
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,11 +77,19 @@ func inheritStamps(object, old store.Object) {
 	}
 }
 
-func validateMetadata(kind *kinds.Kind, object, old store.Object) field.ErrorList {
+func validateMetadata(kind *kinds.Kind, object, old store.Object) (errs field.ErrorList) {
 	path := field.NewPath("metadata")
 	if old == nil {
-		return apivalidation.ValidateObjectMetaAccessor(object, kind.Namespaced, kind.ValidateName, path)
+		errs = apivalidation.ValidateObjectMetaAccessor(object, kind.Namespaced, kind.ValidateName, path)
+	} else {
+		errs = append(apivalidation.ValidateObjectMetaAccessorUpdate(object, old, path),
+			apivalidation.ValidateFinalizers(object.GetFinalizers(), path.Child("finalizers"))...)
 	}
-	return append(apivalidation.ValidateObjectMetaAccessorUpdate(object, old, path),
-		apivalidation.ValidateFinalizers(object.GetFinalizers(), path.Child("finalizers"))...)
+	for i, name := range object.GetFinalizers() {
+		standard := name == "kubernetes" || name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents
+		if !standard && !strings.Contains(name, "/") && (old == nil || !slices.Contains(old.GetFinalizers(), name)) {
+			errs = append(errs, field.Invalid(path.Child("finalizers").Index(i), name, "name is neither a standard finalizer name nor is it fully qualified"))
+		}
+	}
+	return errs
 }

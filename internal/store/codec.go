@@ -58,6 +58,8 @@ func (n nested) MarshalTo(data []byte) (int, error) {
 type ProtobufCodec struct {
 	Kind  schema.GroupVersionKind
 	Empty func() Object
+	// Restore, if set, completes each decoded object.
+	Restore func(Object)
 }
 
 func (c ProtobufCodec) New() Object { return c.Empty() }
@@ -81,6 +83,9 @@ func (c ProtobufCodec) Decode(data []byte) (Object, error) {
 	object := c.Empty()
 	if err := object.(Message).Unmarshal(envelope.Raw); err != nil {
 		return nil, err
+	}
+	if c.Restore != nil {
+		c.Restore(object)
 	}
 	return object, nil
 }

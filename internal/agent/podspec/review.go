@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"os"
 	"slices"
 	"strings"
 
@@ -65,7 +66,12 @@ func Review(pod *corev1.Pod) Findings {
 func (f *Findings) profiles(at string, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile, seLinux *corev1.SELinuxOptions) {
 	f.refuse(seccomp != nil && seccomp.Type == corev1.SeccompProfileTypeLocalhost, at, "seccompProfile")
 	f.refuse(appArmor != nil && appArmor.Type != corev1.AppArmorProfileTypeUnconfined, at, "appArmorProfile")
-	f.refuse(seLinux != nil && *seLinux != corev1.SELinuxOptions{}, at, "seLinuxOptions")
+	if seLinux != nil && *seLinux != (corev1.SELinuxOptions{}) {
+		// Portable manifests carry labels that mean nothing on a host without SELinux.
+		_, err := os.Stat("/sys/fs/selinux/enforce")
+		f.refuse(err == nil, at, "seLinuxOptions")
+		f.ignore(err != nil, at, "seLinuxOptions")
+	}
 }
 
 func (f *Findings) resources(at string, r *corev1.ResourceRequirements) {

@@ -76,9 +76,6 @@ func NewController(clock clock.Clock) *Controller { return &Controller{clock: cl
 
 // Classify returns the class of an access, or nil if no schema matches it.
 func (c *Controller) Classify(snapshot *store.Snapshot, access authz.Access) *Class {
-	if true {
-		return nil // TEMP
-	}
 	p := c.plan.Load()
 	if !p.isFor(snapshot) {
 		p = c.replan(snapshot)

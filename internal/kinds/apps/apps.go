@@ -8,7 +8,9 @@ import (
 )
 
 // Kinds returns the group's kinds.
-func Kinds() []*kinds.Kind { return []*kinds.Kind{deployment(), replicaSet()} }
+func Kinds() []*kinds.Kind {
+	return []*kinds.Kind{controllerRevision(), daemonSet(), deployment(), replicaSet(), statefulSet()}
+}
 
 func workloadNames(plural, short string) kinds.Names {
 	return kinds.Names{
@@ -16,6 +18,3 @@ func workloadNames(plural, short string) kinds.Names {
 		ShortNames: []string{short}, Categories: []string{"all"},
 	}
 }
-
-// Pending returns the kinds that are described but not yet served.
-func Pending() []*kinds.Kind { return []*kinds.Kind{controllerRevision(), daemonSet(), statefulSet()} }

@@ -11,6 +11,7 @@ import (
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/kinds/podspec"
+	"github.com/proa-project/proa/internal/store"
 )
 
 func replicaSet() *kinds.Kind {
@@ -18,7 +19,8 @@ func replicaSet() *kinds.Kind {
 	template := func(r *appsv1.ReplicaSet) *corev1.PodTemplateSpec { return &r.Spec.Template }
 	desired := func(r *appsv1.ReplicaSet) int32 { return ptr.Deref(r.Spec.Replicas, 1) }
 	return kinds.Define(kinds.Definition[*appsv1.ReplicaSet]{
-		Names: workloadNames("replicasets", "rs"),
+		Names:    workloadNames("replicasets", "rs"),
+		Behavior: kinds.Behavior{Indexes: []store.Index{store.LabelIndex()}},
 		Default: func(r *appsv1.ReplicaSet) {
 			kinds.FillPointer(&r.Spec.Replicas, 1)
 			podspec.Default(&r.Spec.Template.Spec)

@@ -22,7 +22,8 @@ func statefulSet() *kinds.Kind {
 	template := func(s *appsv1.StatefulSet) *corev1.PodTemplateSpec { return &s.Spec.Template }
 	return kinds.Define(kinds.Definition[*appsv1.StatefulSet]{
 		Names:    workloadNames("statefulsets", "sts"),
-		Behavior: kinds.Behavior{ValidateName: apivalidation.NameIsDNSLabel}, // it becomes part of host names
+		Behavior: kinds.Behavior{ValidateName: apivalidation.NameIsDNSLabel, Inert: "no pods are made for it"}, // the name becomes part of host names
+		Restore:  nameClaimKinds,
 		Default:  defaultStatefulSet,
 		Write: rules{
 			Prepare:  prepareStatefulSet,
@@ -54,7 +55,16 @@ func statefulSet() *kinds.Kind {
 	})
 }
 
+// nameClaimKinds gives claim templates the kind that upstream shows them with,
+// which tools that compare manifests have come to expect.
+func nameClaimKinds(s *appsv1.StatefulSet) {
+	for i := range s.Spec.VolumeClaimTemplates {
+		s.Spec.VolumeClaimTemplates[i].SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"))
+	}
+}
+
 func defaultStatefulSet(s *appsv1.StatefulSet) {
+	nameClaimKinds(s)
 	spec := &s.Spec
 	kinds.FillPointer(&spec.Replicas, 1)
 	kinds.FillPointer(&spec.RevisionHistoryLimit, 10)
@@ -74,7 +84,6 @@ func defaultStatefulSet(s *appsv1.StatefulSet) {
 	podspec.Default(&spec.Template.Spec)
 	for i := range spec.VolumeClaimTemplates {
 		claim := &spec.VolumeClaimTemplates[i]
-		claim.TypeMeta = metav1.TypeMeta{} // the stored form has no place for it
 		podspec.DefaultClaim(&claim.Spec)
 		kinds.Fill(&claim.Status.Phase, corev1.ClaimPending)
 	}

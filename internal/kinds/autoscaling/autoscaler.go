@@ -17,7 +17,10 @@ import (
 )
 
 // Kinds returns the group's kinds.
-func Kinds() []*kinds.Kind { return []*kinds.Kind{horizontalPodAutoscaler()} }
+func Kinds() []*kinds.Kind {
+	stored := horizontalPodAutoscaler()
+	return []*kinds.Kind{stored, v1Form(stored)}
+}
 
 func horizontalPodAutoscaler() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*autoscalingv2.HorizontalPodAutoscaler]{

@@ -26,7 +26,8 @@ func cronJob() *kinds.Kind {
 			GroupVersion: batchv1.SchemeGroupVersion, Plural: "cronjobs", Namespaced: true,
 			ShortNames: []string{"cj"}, Categories: []string{"all"},
 		},
-		Default: defaultCronJob,
+		Behavior: kinds.Behavior{Inert: "no Jobs are made for it"},
+		Default:  defaultCronJob,
 		Write: rules{
 			Prepare:  prepareCronJob,
 			Ignored:  kinds.IgnoreStatus,

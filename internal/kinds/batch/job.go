@@ -18,15 +18,15 @@ import (
 	"github.com/proa-project/proa/internal/kinds/podspec"
 )
 
-// Pending returns the kinds that are described but not yet served.
-func Pending() []*kinds.Kind { return []*kinds.Kind{cronJob(), job()} }
+// Kinds returns the group's kinds.
+func Kinds() []*kinds.Kind { return []*kinds.Kind{cronJob(), job()} }
 
 func job() *kinds.Kind {
 	type rules = kinds.Rules[*batchv1.Job]
 	template := func(j *batchv1.Job) *corev1.PodTemplateSpec { return &j.Spec.Template }
 	return kinds.Define(kinds.Definition[*batchv1.Job]{
 		Names:    kinds.Names{GroupVersion: batchv1.SchemeGroupVersion, Plural: "jobs", Namespaced: true, Categories: []string{"all"}},
-		Behavior: kinds.Behavior{OrphanByDefault: true},
+		Behavior: kinds.Behavior{OrphanByDefault: true, Inert: "no pods are made for it"},
 		Default:  defaultJob,
 		Write: rules{
 			Prepare:  prepareJob,

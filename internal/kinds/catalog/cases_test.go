@@ -24,10 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/kinds"
-	"github.com/proa-project/proa/internal/kinds/apps"
-	"github.com/proa-project/proa/internal/kinds/batch"
 	"github.com/proa-project/proa/internal/kinds/catalog"
-	"github.com/proa-project/proa/internal/kinds/core"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/registry/registrytest"
 	"github.com/proa-project/proa/internal/store"
@@ -52,10 +49,6 @@ type write struct {
 
 type values map[string]any
 
-func described() *kinds.Set {
-	return kinds.NewSet(slices.Concat(catalog.Builtin().All(), core.Pending(), apps.Pending(), batch.Pending())...)
-}
-
 // newClient returns a client of a cluster that has one ServiceCIDR.
 func newClient(t *testing.T, served *kinds.Set, cidrs ...string) *registry.Client {
 	t.Helper()
@@ -67,7 +60,7 @@ func newClient(t *testing.T, served *kinds.Set, cidrs ...string) *registry.Clien
 }
 
 func TestWrites(t *testing.T) {
-	served, covered := described(), sets.New[string]()
+	served, covered := catalog.Builtin(), sets.New[string]()
 	files, err := filepath.Glob("testdata/*.yaml")
 	must(t, err)
 	for _, file := range files {

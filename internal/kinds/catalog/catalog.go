@@ -8,6 +8,7 @@ import (
 	"github.com/proa-project/proa/internal/kinds/admissionregistration"
 	"github.com/proa-project/proa/internal/kinds/apps"
 	"github.com/proa-project/proa/internal/kinds/autoscaling"
+	"github.com/proa-project/proa/internal/kinds/batch"
 	"github.com/proa-project/proa/internal/kinds/certificates"
 	"github.com/proa-project/proa/internal/kinds/coordination"
 	"github.com/proa-project/proa/internal/kinds/core"
@@ -32,9 +33,10 @@ func Builtin() *kinds.Set {
 	return kinds.NewSet(slices.Concat(
 		legacy,
 		apps.Kinds(),
-		autoscaling.Kinds(),
-		certificates.Kinds(),
 		events.Kinds(event),
+		autoscaling.Kinds(),
+		batch.Kinds(),
+		certificates.Kinds(),
 		networking.Kinds(),
 		policy.Kinds(),
 		rbac.Kinds(),

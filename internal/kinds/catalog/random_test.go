@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/randfill"
 
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/registry/registrytest"
 	"github.com/proa-project/proa/internal/store"
 )
@@ -80,7 +81,7 @@ func TestKindsBearRandomObjects(t *testing.T) {
 	// The libraries log it when they are asked to warn about an invalid address.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	t.Cleanup(klog.ClearLogger)
-	served := described()
+	served := catalog.Builtin()
 	r, _ := registrytest.New(t, served, clock.RealClock{})
 	snapshot := r.Store().Snapshot()
 	for _, kind := range served.All() {

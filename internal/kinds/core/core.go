@@ -12,9 +12,6 @@ import (
 func Kinds() []*kinds.Kind {
 	return []*kinds.Kind{
 		configMap(), endpoints(), event(), limitRange(), namespace(), node(), volume.ClaimKind(), volume.Kind(),
-		pod.Kind(), resourceQuota(), secret(), serviceAccount(), service.Kind(),
+		pod.Kind(), podTemplate(), replicationController(), resourceQuota(), secret(), serviceAccount(), service.Kind(),
 	}
 }
-
-// Pending returns the kinds that are described but not yet served.
-func Pending() []*kinds.Kind { return []*kinds.Kind{podTemplate(), replicationController()} }

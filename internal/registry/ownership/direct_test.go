@@ -87,8 +87,10 @@ func edit(v reflect.Value, random *rand.Rand, filler *randfill.Filler) {
 	}
 }
 
+// newFiller makes no empty lists. Inside an atomic list, the library takes one
+// for a change from an absent list, although the two are stored alike.
 func newFiller(random *rand.Rand) *randfill.Filler {
-	return randfill.New().RandSource(random).NilChance(0.6).NumElements(0, 2).Funcs(
+	return randfill.New().RandSource(random).NilChance(0.6).NumElements(1, 2).Funcs(
 		func(s *string, c randfill.Continue) { *s = string(rune('a' + c.Intn(26))) },
 		func(q *resource.Quantity, c randfill.Continue) {
 			*q = *resource.NewQuantity(c.Int63n(3), resource.DecimalSI)

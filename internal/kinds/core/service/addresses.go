@@ -17,6 +17,9 @@ import (
 // ByAddress files a Service under each of its cluster IPs, in canonical form.
 const ByAddress store.IndexName = "spec.clusterIPs"
 
+// Allocator is the manager of the IPAddresses that stand for cluster IPs.
+const Allocator = "ipallocator.k8s.io"
+
 // primaryRange names the ServiceCIDR whose first IP family is the cluster's default.
 const primaryRange = "kubernetes"
 
@@ -102,9 +105,16 @@ func (a *allocation) claimAddress(f check.Field, text string) {
 	case !slices.ContainsFunc(a.ranges.prefixes, func(p netip.Prefix) bool { return usable(p, address) }):
 		f.Invalid(a.spec.ClusterIPs, fmt.Sprintf(
 			"failed to allocate IP %s: the provided IP (%[1]s) is not in the valid range. The range of valid IPs is %v", text, a.ranges.prefixes))
-	case a.taken(ByAddress, address.String()):
+	case a.addressTaken(address):
 		f.Invalid(a.spec.ClusterIPs, fmt.Sprintf("failed to allocate IP %s: provided IP is already allocated", text))
 	}
+}
+
+// addressTaken reports whether another Service has an address, or an IPAddress
+// reserves it for something else.
+func (a *allocation) addressTaken(address netip.Addr) bool {
+	reserved := store.Get[*networkingv1.IPAddress](a.snapshot, store.Key{Name: address.String()})
+	return a.taken(ByAddress, address.String()) || (reserved != nil && reserved.Labels[networkingv1.LabelManagedBy] != Allocator)
 }
 
 func (a *allocation) freeAddress(family corev1.IPFamily) (netip.Addr, bool) {
@@ -117,7 +127,7 @@ func (a *allocation) freeAddress(family corev1.IPFamily) (netip.Addr, bool) {
 		reserved := min(1+min(max(size/16, 16), 256), size)
 		offset, ok := pick(size, reserved, func(offset uint64) bool {
 			address := nth(prefix, offset)
-			return usable(prefix, address) && !a.taken(ByAddress, address.String())
+			return usable(prefix, address) && !a.addressTaken(address)
 		})
 		if ok {
 			return nth(prefix, offset), true
