@@ -41,10 +41,14 @@ func TestDirectAgreesWithLibrary(t *testing.T) {
 					object.SetUID("uid")
 
 					got, ok := tracker.direct.update(w, object, stored)
-					tracker.library.update(w, object, stored)
+					want, err := tracker.library.update(w, object, stored)
+					if err != nil {
+						continue // the edit left out a list item's key
+					}
+					object.SetManagedFields(want)
 					if ok {
 						answered++
-						if diff := cmp.Diff(describe(object.GetManagedFields()), describe(got)); diff != "" {
+						if diff := cmp.Diff(describe(want), describe(got)); diff != "" {
 							t.Fatalf("seed %d, step %d (-library +direct):\n%s", seed, step, diff)
 						}
 					}

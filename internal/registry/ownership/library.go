@@ -31,14 +31,16 @@ type route struct {
 	subresource string
 }
 
-func (l *library) update(w Write, object, stored store.Object) {
+func (l *library) update(w Write, object, stored store.Object) ([]metav1.ManagedFieldsEntry, error) {
 	manager, err := l.managerFor(w)
 	if err != nil {
-		return
+		return nil, err
 	}
-	object.GetObjectKind().SetGroupVersionKind(w.Kind.GroupVersionKind())
-	object.SetManagedFields(manager.UpdateNoErrors(live(w.Kind, stored), object, w.Manager).(store.Object).GetManagedFields())
-	object.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	tracked, err := manager.Update(live(w.Kind, stored), live(w.Kind, object), w.Manager)
+	if err != nil {
+		return nil, err
+	}
+	return tracked.(store.Object).GetManagedFields(), nil
 }
 
 func (l *library) apply(w Write, configuration *unstructured.Unstructured, stored store.Object, force bool) (store.Object, error) {
@@ -57,7 +59,7 @@ func (l *library) apply(w Write, configuration *unstructured.Unstructured, store
 	return merged.(store.Object), nil
 }
 
-// live returns a copy of the stored object that the library may write to.
+// live returns a copy of an object, or an empty one for nil, that the library may write to.
 func live(kind *kinds.Kind, stored store.Object) runtime.Object {
 	var object runtime.Object = kind.New()
 	if stored != nil {

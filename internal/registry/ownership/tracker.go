@@ -31,11 +31,15 @@ func NewTracker() *Tracker { return &Tracker{direct: newDirect()} }
 // Update sets object's managed fields after a write other than an apply. The
 // stored object, which is nil on creation, is not changed.
 func (t *Tracker) Update(w Write, object, stored store.Object) {
-	if entries, ok := t.direct.update(w, object, stored); ok {
-		object.SetManagedFields(entries)
-	} else {
-		t.library.update(w, object, stored)
+	entries, ok := t.direct.update(w, object, stored)
+	if !ok {
+		var err error
+		// An object that does not fit its schema is for validation to refuse.
+		if entries, err = t.library.update(w, object, stored); err != nil && stored != nil {
+			entries = stored.GetManagedFields()
+		}
 	}
+	object.SetManagedFields(entries)
 }
 
 // Apply merges a configuration into the stored object, which is nil on
