@@ -1,0 +1,127 @@
+package encryption
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/proa-project/proa/internal/store"
+)
+
+// root starts the key of every object.
+const root = "/registry/"
+
+// Disk is a store.Disk that can drop the old versions of what it has overwritten.
+type Disk interface {
+	store.Disk
+	Compact() error
+}
+
+// Wrap returns a disk that encrypts as configured, and that takes charge of
+// closing the inner one, even if Wrap fails.
+//
+// It first rewrites each record that is not stored the way it would be now. A
+// client cannot be left to do so, since a write that changes nothing is never
+// committed. If any record cannot be read, none is rewritten.
+func (c Config) Wrap(inner Disk) (store.Disk, error) {
+	d := &disk{Disk: inner, config: c}
+	if len(c.rules) > 0 {
+		if err := d.refresh(); err != nil {
+			return nil, errors.Join(err, inner.Close())
+		}
+	}
+	return d, nil
+}
+
+type disk struct {
+	Disk
+	config Config
+}
+
+func (d *disk) refresh() error {
+	var outdated []store.Record
+	err := d.Disk.Load(root, func(record store.Record) error {
+		plain, current, err := d.decrypt(record)
+		if err == nil && !current {
+			record.Value = bytes.Clone(plain)
+			outdated = append(outdated, record)
+		}
+		return err
+	})
+	if err != nil || len(outdated) == 0 {
+		return err
+	}
+	slices.SortFunc(outdated, func(a, b store.Record) int { return cmp.Compare(a.Revision, b.Revision) })
+	// A disk takes a batch's last revision for its highest. Deleting the root, which
+	// is no object's key, ends the batch with the one that it has.
+	revision, err := d.Revision()
+	if err != nil {
+		return err
+	}
+	if err := d.Write(append(outdated, store.Record{Key: root, Revision: revision})); err != nil {
+		return err
+	}
+	return d.Compact()
+}
+
+func (d *disk) Load(prefix string, each func(store.Record) error) error {
+	return d.Disk.Load(prefix, func(record store.Record) (err error) {
+		if bytes.HasPrefix(record.Value, []byte(marker)) {
+			if record.Value, _, err = d.decrypt(record); err != nil {
+				return err
+			}
+		}
+		return each(record)
+	})
+}
+
+func (d *disk) Write(records []store.Record) error {
+	if len(d.config.rules) == 0 {
+		return d.Disk.Write(records)
+	}
+	records = slices.Clone(records)
+	for i, record := range records {
+		key := d.config.keysFor(record.Key)[0]
+		if record.Value == nil || key.cipher == nil {
+			continue
+		}
+		sealed, err := key.cipher.TransformToStorage(context.Background(), record.Value, value.DefaultContext(record.Key))
+		if err != nil {
+			return fmt.Errorf("encrypting %s: %w", record.Key, err)
+		}
+		records[i].Value = append([]byte(key.header), sealed...)
+	}
+	return d.Disk.Write(records)
+}
+
+// decrypt returns a record's plain value, and whether it is stored with the key that writes.
+func (d *disk) decrypt(record store.Record) (plain []byte, current bool, err error) {
+	keys := d.config.keysFor(record.Key)
+	label, encrypted := bytes.CutPrefix(record.Value, []byte(marker))
+	if !encrypted {
+		return record.Value, keys[0].cipher == nil, nil
+	}
+	problem := "which --encryption-provider-config does not give for it"
+	for i, key := range keys {
+		sealed, ok := bytes.CutPrefix(record.Value, []byte(key.header))
+		if !ok || key.cipher == nil {
+			continue
+		}
+		// CBC has no checksum, so a wrong secret can yield noise and no error.
+		plain, _, err := key.cipher.TransformFromStorage(context.Background(), sealed, value.DefaultContext(record.Key))
+		if err == nil && (bytes.HasPrefix(plain, []byte(store.ProtobufMagic)) || bytes.HasPrefix(plain, []byte(`{"`))) {
+			return plain, i == 0, nil
+		}
+		problem = "whose secret in --encryption-provider-config does not open it"
+	}
+	provider, rest, _ := strings.Cut(string(label), ":")
+	_, rest, _ = strings.Cut(rest, ":")
+	name, _, _ := strings.Cut(rest, ":")
+	return nil, false, fmt.Errorf("%s is encrypted with the %s key %q, %s", record.Key, provider, name, problem)
+}
