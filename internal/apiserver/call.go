@@ -18,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/proa-project/proa/internal/apiserver/audit"
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/store"
@@ -37,6 +38,7 @@ type call struct {
 	r      *http.Request
 	query  url.Values
 	format wire.Format
+	audit  *audit.Record
 
 	user  user.Info
 	info  *request.RequestInfo
@@ -94,6 +96,9 @@ func (c *call) decode(into runtime.Object) error {
 	if err != nil {
 		return err
 	}
+	if object, ok := into.(metav1.Object); ok {
+		c.audit.Named(object.GetName())
+	}
 	return c.doubt(doubts)
 }
 
@@ -125,6 +130,7 @@ func (c *call) AddWarning(agent, text string) {
 
 // reply answers with an object of the route's kind, converted as the client asked.
 func (c *call) reply(code int, object store.Object) error {
+	c.audit.Named(object.GetName())
 	data, err := c.encode(object)
 	if err == nil {
 		c.send(code, string(c.format.Encoding), data)
@@ -167,6 +173,7 @@ func (c *call) send(code int, contentType string, data []byte) {
 
 func (c *call) fail(err error) {
 	status := c.statusOf(err)
+	c.audit.Failed(status)
 	if status.Details != nil && status.Details.RetryAfterSeconds > 0 {
 		c.w.Header().Set("Retry-After", strconv.Itoa(int(status.Details.RetryAfterSeconds)))
 	}

@@ -73,5 +73,6 @@ func (c *call) impersonate() error {
 		as.Groups = append(as.Groups, user.AllAuthenticated)
 	}
 	c.user = as
+	c.audit.Impersonated(as)
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/clock"
 
+	"github.com/proa-project/proa/internal/apiserver/audit"
 	"github.com/proa-project/proa/internal/apiserver/flow"
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/auth/authn"
@@ -31,6 +32,7 @@ import (
 type Config struct {
 	Registry      *registry.Registry
 	Authenticator *authn.Authenticator
+	Audit         *audit.Log // nil for none
 	// DialNode connects to the agent of a node, ready for plain HTTP.
 	DialNode func(ctx context.Context, node string) (net.Conn, error)
 	// Dial connects to an address on the pod network.
@@ -76,12 +78,15 @@ func New(config Config) *Server {
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-cache, private")
-	c := &call{Server: s, w: w, r: r, query: r.URL.Query(), format: wire.Format{Encoding: wire.JSON}, code: http.StatusOK}
+	record, w, r := s.Audit.Begin(w, r)
+	defer record.End()
+	c := &call{Server: s, w: w, r: r, audit: record, query: r.URL.Query(), format: wire.Format{Encoding: wire.JSON}, code: http.StatusOK}
 	defer c.observe(s.Clock.Now())
 	c.ctx = warning.WithWarningRecorder(r.Context(), c)
 	if err := c.serve(); err != nil {
 		c.fail(err)
 	}
+	record.Answered()
 }
 
 func (c *call) serve() (err error) {
@@ -89,15 +94,19 @@ func (c *call) serve() (err error) {
 	var unacceptable error
 	c.format, unacceptable = wire.Negotiate(c.r.Header.Get("Accept"), wire.Table, wire.Metadata, wire.MetadataList)
 
-	if c.user, err = c.Authenticator.Authenticate(c.r); err != nil {
+	var malformed error
+	c.info, malformed = c.parser.NewRequestInfo(c.r) // even then it says what it understood
+	c.user, err = c.Authenticator.Authenticate(c.r)
+	c.audit.Received(c.user, c.info)
+	if err != nil {
 		c.Log.Debug("refused a request's credentials", "from", c.r.RemoteAddr, "error", err)
 		return apierrors.NewUnauthorized("Unauthorized")
 	}
 	if err := c.impersonate(); err != nil {
 		return err
 	}
-	if c.info, err = c.parser.NewRequestInfo(c.r); err != nil {
-		return apierrors.NewBadRequest(err.Error())
+	if malformed != nil {
+		return apierrors.NewBadRequest(malformed.Error())
 	}
 	access := accessOf(c.info, c.query)
 	if err := c.authorize(access); err != nil {
@@ -109,6 +118,9 @@ func (c *call) serve() (err error) {
 	}
 	if unacceptable != nil && c.route != nil && !c.route.raw {
 		return unacceptable
+	}
+	if c.longRunning() {
+		c.audit.Streaming()
 	}
 	leave, err := c.takeSeat(access)
 	if err != nil {
@@ -127,7 +139,7 @@ func accessOf(info *request.RequestInfo, query url.Values) authz.Access {
 		Verb: info.Verb, Group: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource,
 		Namespace: info.Namespace, Name: info.Name,
 	}
-	if info.Verb == "list" || info.Verb == "watch" {
+	if info.Verb == "list" || info.Verb == "watch" || info.Verb == "deletecollection" {
 		if selector, err := fields.ParseSelector(query.Get("fieldSelector")); err == nil {
 			access.Node, _ = selector.RequiresExactMatch(string(store.ByNode))
 		}
@@ -138,7 +150,9 @@ func accessOf(info *request.RequestInfo, query url.Values) authz.Access {
 // authorize refuses an access that the call's user does not have.
 func (c *call) authorize(access authz.Access) error {
 	access.User = c.user
-	if authz.Allowed(c.store.Snapshot(), access) {
+	allowed := authz.Allowed(c.store.Snapshot(), access)
+	c.audit.Decided(allowed)
+	if allowed {
 		return nil
 	}
 	return apierrors.NewForbidden(schema.GroupResource{Group: access.Group, Resource: access.Resource}, access.Name, errors.New(access.Refusal()))

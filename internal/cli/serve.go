@@ -20,14 +20,15 @@ import (
 // serveFlags are those of the commands that run a control plane.
 type serveFlags struct {
 	dir      dataDir
-	listen   string
+	config   cluster.Config
 	logLevel slog.Level
 }
 
 func (f *serveFlags) register(cmd *cobra.Command) {
 	f.dir.register(cmd)
-	cmd.Flags().StringVar(&f.listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
+	cmd.Flags().StringVar(&f.config.Listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
 	cmd.Flags().TextVar(&f.logLevel, "log-level", slog.LevelWarn, "log from this `LEVEL` up: debug, info, warn or error")
+	registerSecurity(cmd.Flags(), &f.config)
 }
 
 // A process is a control plane and the nodes that run beside it.
@@ -49,8 +50,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 		return err
 	}
 	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
+	f.config.DataDir, f.config.Log = dir, p.log
 	// The server outlasts the nodes, so that they do not see it fail.
-	p.cluster, err = cluster.Start(cmd.Context(), cluster.Config{DataDir: dir, Listen: f.listen, Log: p.log})
+	p.cluster, err = cluster.Start(cmd.Context(), f.config)
 	if err != nil {
 		return err
 	}

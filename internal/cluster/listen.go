@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,8 +18,8 @@ import (
 	"github.com/proa-project/proa/internal/auth/authn"
 )
 
-// maxStreams is how many requests one HTTP/2 connection may have in flight.
-const maxStreams = 1000
+// DefaultMaxStreams is the default of Config.MaxStreams.
+const DefaultMaxStreams = 1000
 
 func listen(address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
@@ -46,7 +47,7 @@ func (c *Cluster) newServer(api http.Handler) *http.Server {
 			// The authenticator verifies it, so that a bad one gets a 401 and not a broken handshake.
 			ClientAuth: tls.RequestClientCert,
 		},
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: int(cmp.Or(c.config.MaxStreams, DefaultMaxStreams))},
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       90 * time.Second,
 		BaseContext:       func(net.Listener) context.Context { return c.ctx },

@@ -16,10 +16,11 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// Authenticator accepts client certificates and ServiceAccount tokens.
+// Authenticator accepts client certificates, ServiceAccount tokens and ID tokens.
 type Authenticator struct {
 	Roots  *x509.CertPool
 	Tokens *Tokens
+	OIDC   *OIDC // may be nil
 	Clock  clock.PassiveClock
 }
 
@@ -45,8 +46,17 @@ func (a *Authenticator) Authenticate(r *http.Request) (user.Info, error) {
 
 // VerifyToken returns a bearer token's user, and which of the audiences it is
 // meant for. No audiences stands for the API server's own.
-func (a *Authenticator) VerifyToken(_ context.Context, token string, audiences []string) (user.Info, []string, error) {
+func (a *Authenticator) VerifyToken(ctx context.Context, token string, audiences []string) (user.Info, []string, error) {
+	if a.OIDC != nil && a.OIDC.isNamedBy(token) {
+		return a.OIDC.verify(ctx, token, audiences)
+	}
 	return a.Tokens.Verify(token, audiences)
+}
+
+var errOnlyForServer = errors.New("the token is meant only for the API server")
+
+func includesServer(audiences []string) bool {
+	return len(audiences) == 0 || slices.Contains(audiences, Issuer)
 }
 
 // peer remembers the verdict on a connection's certificate, which cannot

@@ -63,6 +63,7 @@ type claims struct {
 	// Audiences replaces Claims.Audience, which would encode a single one as a string.
 	Audiences []string `json:"aud"`
 	For       Subject  `json:"kubernetes.io"`
+	secretClaims
 }
 
 // NewTokens returns tokens that are signed with key and checked against a store.
@@ -100,6 +101,9 @@ func (t *Tokens) Verify(token string, audiences []string) (user.Info, []string, 
 	c, err := t.parse(token)
 	if err != nil {
 		return nil, nil, err
+	}
+	if c.Issuer == secretIssuer {
+		return t.verifyInSecret(token, c.secretClaims, audiences)
 	}
 	now := t.clock.Now()
 	if err := c.ValidateWithLeeway(jwt.Expected{Issuer: Issuer, Time: now}, leeway); err != nil {

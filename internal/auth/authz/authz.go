@@ -21,7 +21,7 @@ type Access struct {
 
 	Group, Resource, Subresource string
 	Namespace, Name              string
-	// Node is the spec.nodeName to which a list or watch is confined, if any.
+	// Node is the spec.nodeName to which a list, watch or deletecollection is confined, if any.
 	Node string
 }
 

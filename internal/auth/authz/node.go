@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/proa-project/proa/internal/store"
@@ -25,16 +26,9 @@ func nodeMay(snapshot *store.Snapshot, node string, a Access) bool {
 	is := func(verbs ...string) bool { return slices.Contains(verbs, a.Verb) }
 	reads := is("get", "list", "watch")
 	ownPod := func(uses func(*corev1.Pod) bool) bool {
-		if a.Namespace == "" || a.Name == "" {
-			return false
-		}
-		for pod := range store.Find[*corev1.Pod](snapshot, a.Namespace, store.ByNode, node) {
-			if uses(pod) {
-				return true
-			}
-		}
-		return false
+		return a.Name != "" && runsPod(snapshot, node, a.Namespace, uses)
 	}
+	ownClaim := func(pod *corev1.Pod) bool { return slices.Contains(claimsOf(pod), a.Name) }
 	// The name of an object being created is in the body, so admission checks it.
 	ownOrNew := is("create") || a.Name == node
 
@@ -52,17 +46,52 @@ func nodeMay(snapshot *store.Snapshot, node string, a Access) bool {
 	case "/pods/eviction":
 		return is("create")
 	case "/secrets":
-		return reads && ownPod(func(pod *corev1.Pod) bool { return slices.Contains(ReferencesOf(pod).Secrets, a.Name) })
+		return reads && a.Name != "" && (ownPod(func(pod *corev1.Pod) bool { return slices.Contains(ReferencesOf(pod).Secrets, a.Name) }) ||
+			mountsWithSecret(snapshot, node, store.Key{Namespace: a.Namespace, Name: a.Name}))
 	case "/configmaps":
 		return reads && ownPod(func(pod *corev1.Pod) bool { return slices.Contains(ReferencesOf(pod).ConfigMaps, a.Name) })
 	case "/serviceaccounts":
 		return is("get") && ownPod(func(pod *corev1.Pod) bool { return pod.Spec.ServiceAccountName == a.Name })
 	case "/serviceaccounts/token":
 		return is("create") && ownPod(func(pod *corev1.Pod) bool { return pod.Spec.ServiceAccountName == a.Name })
-	case "/services":
+	case "/persistentvolumeclaims":
+		return is("get") && ownPod(ownClaim)
+	case "/persistentvolumeclaims/status":
+		return is("get", "update", "patch") && ownPod(ownClaim)
+	case "/persistentvolumes":
+		return is("get") && mountsVolume(snapshot, node, store.Get[*corev1.PersistentVolume](snapshot, store.Key{Name: a.Name}))
+	case "storage.k8s.io/volumeattachments":
+		attachment := store.Get[*storagev1.VolumeAttachment](snapshot, store.Key{Name: a.Name})
+		return is("get") && attachment != nil && attachment.Spec.NodeName == node
+	case "storage.k8s.io/csinodes":
+		return ownOrNew && is("get", "create", "update", "patch", "delete")
+	case "resource.k8s.io/resourceclaims":
+		return is("get") && ownPod(func(pod *corev1.Pod) bool { return usesDevices(pod, a.Name) })
+	case "resource.k8s.io/resourceslices":
+		return a.Node == node && is("list", "watch", "deletecollection")
+	case "/services", "node.k8s.io/runtimeclasses", "storage.k8s.io/csidrivers", "certificates.k8s.io/clustertrustbundles":
 		return reads
+	case "/endpoints":
+		return is("get")
+	case "certificates.k8s.io/certificatesigningrequests":
+		return reads || is("create")
+	case "authentication.k8s.io/tokenreviews", "authorization.k8s.io/subjectaccessreviews", "authorization.k8s.io/localsubjectaccessreviews":
+		return is("create")
 	case "/events", "events.k8s.io/events":
 		return is("create", "update", "patch")
+	}
+	return false
+}
+
+// runsPod reports whether the node has a pod in a namespace that passes a test.
+func runsPod(snapshot *store.Snapshot, node, namespace string, test func(*corev1.Pod) bool) bool {
+	if namespace == "" {
+		return false
+	}
+	for pod := range store.Find[*corev1.Pod](snapshot, namespace, store.ByNode, node) {
+		if test(pod) {
+			return true
+		}
 	}
 	return false
 }

@@ -130,8 +130,11 @@ func (a *Authority) Pool() *x509.CertPool {
 func (a *Authority) TokenKey() *ecdsa.PrivateKey { return a.tokenKey }
 
 // Sign certifies a public key for a lifetime, which ends no later than the authority's own.
+// Unless the template says when the certificate starts, it allows for slow clocks.
 func (a *Authority) Sign(template x509.Certificate, public crypto.PublicKey, lifetime time.Duration) (der []byte, err error) {
-	template.NotBefore = a.clock.Now().Add(-skew)
+	if template.NotBefore.IsZero() {
+		template.NotBefore = a.clock.Now().Add(-skew)
+	}
 	template.NotAfter = a.clock.Now().Add(min(lifetime, a.certificate.NotAfter.Sub(a.clock.Now())))
 	template.BasicConstraintsValid = true
 	return x509.CreateCertificate(rand.Reader, &template, a.certificate, public, a.key)

@@ -1,0 +1,90 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	configv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+
+	"github.com/proa-project/proa/internal/apiserver/audit"
+	"github.com/proa-project/proa/internal/auth/authn"
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/store/encryption"
+)
+
+// AuditConfig says what is audited, and where to. The zero value audits nothing.
+type AuditConfig struct {
+	PolicyFile string
+	LogPath    string // "-" for standard output
+	// These bound the log and its backups. Zero is no bound.
+	MaxMegabytes, MaxBackups, MaxDays uint16
+}
+
+// security holds the optional parts that guard a cluster.
+type security struct {
+	oidc       *authn.OIDC
+	encryption encryption.Config
+	audit      *audit.Log
+}
+
+// loadSecurity comes before the data folder is touched, so that a bad setting changes nothing there.
+func (c *Cluster) loadSecurity(served *kinds.Set) (err error) {
+	if c.security.oidc, err = authn.NewOIDC(c.ctx, c.config.OIDC, c.config.Clock, c.config.Log); err != nil {
+		return err
+	}
+	if path := c.config.EncryptionFile; path != "" {
+		if c.security.encryption, err = loadEncryption(path, served); err != nil {
+			return fmt.Errorf("--encryption-provider-config %s: %w", path, err)
+		}
+	}
+	c.security.audit, err = c.openAudit(c.config.Audit)
+	return err
+}
+
+func loadEncryption(path string, served *kinds.Set) (encryption.Config, error) {
+	file, err := readConfig[configv1.EncryptionConfiguration](path, configv1.SchemeGroupVersion.WithKind("EncryptionConfiguration"))
+	if err != nil {
+		return encryption.Config{}, err
+	}
+	resources := map[string]schema.GroupResource{}
+	for _, resource := range served.Resources() {
+		resources[resource.Prefix] = served.ByStorage(resource).GroupResource()
+	}
+	return encryption.New(file, resources)
+}
+
+func (c *Cluster) openAudit(config AuditConfig) (*audit.Log, error) {
+	switch {
+	case config.PolicyFile == "" && config.LogPath == "":
+		return nil, nil
+	case config.PolicyFile == "" || config.LogPath == "":
+		return nil, errors.New("auditing needs both --audit-policy-file and --audit-log-path")
+	}
+	policy, err := loadAuditPolicy(config.PolicyFile)
+	if err != nil {
+		return nil, fmt.Errorf("--audit-policy-file %s: %w", config.PolicyFile, err)
+	}
+	if config.LogPath == "-" {
+		return audit.NewLog(policy, os.Stdout, c.config.Clock, c.config.Log), nil
+	}
+	file, err := audit.OpenFile(config.LogPath, audit.Rotation{
+		MaxBytes: int64(config.MaxMegabytes) << 20, MaxBackups: int(config.MaxBackups), MaxAge: time.Duration(config.MaxDays) * 24 * time.Hour,
+	}, c.config.Clock)
+	if err != nil {
+		return nil, fmt.Errorf("--audit-log-path: %w", err)
+	}
+	c.release = append(c.release, file.Close)
+	return audit.NewLog(policy, file, c.config.Clock, c.config.Log), nil
+}
+
+func loadAuditPolicy(path string) (audit.Policy, error) {
+	file, err := readConfig[auditv1.Policy](path, auditv1.SchemeGroupVersion.WithKind("Policy"))
+	if err != nil {
+		return nil, err
+	}
+	return audit.NewPolicy(file)
+}
