@@ -18,13 +18,14 @@ const internal = "github.com/proa-project/proa/internal/"
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
 	"cli":     "cluster node runtime network safefs version",
-	"cluster": "apiserver admission auth controllers scheduler registry kinds store version",
+	"cluster": "webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"apiserver":   "auth registry kinds store apischema version",
-	"admission":   "auth quota registry kinds store version",
+	"admission":   "webhook auth quota registry kinds store version",
 	"controllers": "auth quota registry kinds store",
 	"scheduler":   "controllers registry kinds store",
 	"auth":        "store",
+	"webhook":     "store",
 	"quota":       "kinds store",
 	"registry":    "kinds store apischema",
 	"kinds":       "store",
