@@ -1,0 +1,28 @@
+package auth_test
+
+import (
+	"crypto/tls"
+	"io"
+	"strings"
+	"testing"
+
+	"golang.org/x/net/http2"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/cluster/clustertest"
+)
+
+func TestStreamLimitIsAnnounced(t *testing.T) {
+	for configured, want := range map[uint16]uint32{0: 1000, 7: 7} {
+		c := clustertest.StartWith(t, cluster.Config{MaxStreams: configured})
+		trust := &tls.Config{RootCAs: must(cert.NewPoolFromBytes(c.Config.CAData)), NextProtos: []string{http2.NextProtoTLS}}
+		conn := must(tls.Dial("tcp", strings.TrimPrefix(c.URL(), "https://"), trust))
+		must(io.WriteString(conn, http2.ClientPreface))
+		settings := must(http2.NewFramer(conn, conn).ReadFrame()).(*http2.SettingsFrame)
+		if got, _ := settings.Value(http2.SettingMaxConcurrentStreams); got != want {
+			t.Errorf("the limit is %d, want %d", got, want)
+		}
+		check(conn.Close())
+	}
+}
