@@ -42,6 +42,7 @@ type call struct {
 
 	user  user.Info
 	info  *request.RequestInfo
+	routes *routes
 	route *route
 	code  int // of the response
 }
@@ -99,6 +100,9 @@ func (c *call) decode(into runtime.Object) error {
 	if object, ok := into.(metav1.Object); ok {
 		c.audit.Named(object.GetName())
 	}
+	if c.route.servesKind() {
+		doubts = append(doubts, c.route.kind.Sift(into)...)
+	}
 	return c.doubt(doubts)
 }
 
@@ -151,7 +155,11 @@ func (c *call) encode(object store.Object) ([]byte, error) {
 	case wire.MetadataList:
 		return nil, errNotAcceptable("the response is a single object, so it cannot be a " + wire.MetadataList.Kind)
 	}
-	return c.format.Encoding.Encode(c.route.gvk, c.route.show(object))
+	shown, err := c.route.show([]store.Object{object})
+	if err != nil {
+		return nil, err
+	}
+	return c.format.Encoding.Encode(c.route.gvk, shown[0])
 }
 
 // replyAs answers with an object that is never converted.

@@ -138,6 +138,9 @@ func (r *route) describe() metav1.APIResource {
 		return resource
 	}
 	resource.SingularName, resource.ShortNames = strings.ToLower(r.gvk.Kind), r.shortNames
+	if custom := r.custom(); custom != nil {
+		resource.SingularName = custom.Singular
+	}
 	if r.servesKind() {
 		stored := r.kind.Stored().GroupVersionKind()
 		hash := sha256.Sum256([]byte(stored.Group + "/" + stored.Version + "/" + stored.Kind))

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -15,12 +16,14 @@ import (
 	"github.com/proa-project/proa/internal/apischema"
 	"github.com/proa-project/proa/internal/apiserver/openapi"
 	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/kinds"
 )
 
 // openAPIDocument is built when it is first asked for.
 type openAPIDocument struct {
 	json, protobuf func() (taggedBytes, error)
 	protobufType   string
+	kinds []*kinds.Kind // that it describes
 }
 
 type taggedBytes struct {
@@ -28,28 +31,53 @@ type taggedBytes struct {
 	hash string
 }
 
-func (s *Server) serveOpenAPI() {
-	var all []openapi.Resource
-	documents := map[string]*openAPIDocument{}
-	for _, group := range s.routes.groups() {
-		for _, version := range group.versions {
-			resources := version.openAPIResources()
-			all = append(all, resources...)
-			path := openapi.Path(version.GroupVersion)
-			documents[path] = newOpenAPIDocument(apischema.V3, resources, "v3", gnosticv3.ParseDocument)
-			s.paths.Handle("GET /openapi/v3/"+path, handlerFunc(documents[path].serve))
-		}
-	}
-	s.paths.Handle("GET /openapi/v2", handlerFunc(newOpenAPIDocument(apischema.V2, all, "v2", gnosticv2.ParseDocument).serve))
+// openAPIDocuments describes one set of routes.
+type openAPIDocuments struct {
+	v2    *openAPIDocument
+	v3    map[string]*openAPIDocument // by group and version, as in a URL
+	index func() (taggedBytes, error)
+}
 
-	index := sync.OnceValues(func() (taggedBytes, error) { return openAPIIndex(documents) })
+func (s *Server) serveOpenAPI() {
+	s.paths.Handle("GET /openapi/v2", handlerFunc(func(c *call) error { return c.routes.openAPI.v2.serve(c) }))
+	s.paths.Handle("GET /openapi/v3/", handlerFunc(func(c *call) error {
+		if document := c.routes.openAPI.v3[strings.TrimPrefix(c.r.URL.Path, "/openapi/v3/")]; document != nil {
+			return document.serve(c)
+		}
+		return errNoSuchPath()
+	}))
 	s.paths.Handle("GET /openapi/v3", handlerFunc(func(c *call) error {
-		built, err := index()
+		index, err := c.routes.openAPI.index()
 		if err == nil {
-			c.sendTagged(string(wire.JSON), built.hash, built.data)
+			c.sendTagged(string(wire.JSON), index.hash, index.data)
 		}
 		return err
 	}))
+}
+
+// describeInOpenAPI keeps the documents of the previous routes, if any, whose kinds have not changed.
+func (rs *routes) describeInOpenAPI(previous *routes) *openAPIDocuments {
+	var all []openapi.Resource
+	documents := &openAPIDocuments{v3: map[string]*openAPIDocument{}}
+	for _, group := range rs.groups() {
+		for _, version := range group.versions {
+			resources, path := version.openAPIResources(), openapi.Path(version.GroupVersion)
+			all = append(all, resources...)
+			document := newOpenAPIDocument(apischema.V3, resources, "v3", gnosticv3.ParseDocument)
+			for _, r := range version.routes {
+				document.kinds = append(document.kinds, r.kind)
+			}
+			if previous != nil {
+				if known := previous.openAPI.v3[path]; known != nil && slices.Equal(known.kinds, document.kinds) {
+					document = known
+				}
+			}
+			documents.v3[path] = document
+		}
+	}
+	documents.v2 = newOpenAPIDocument(apischema.V2, all, "v2", gnosticv2.ParseDocument)
+	documents.index = sync.OnceValues(func() (taggedBytes, error) { return openAPIIndex(documents.v3) })
+	return documents
 }
 
 func (v apiVersion) openAPIResources() (resources []openapi.Resource) {
@@ -58,10 +86,14 @@ func (v apiVersion) openAPIResources() (resources []openapi.Resource) {
 		if r.subresource == "" {
 			parent = r.gvk.Kind
 		}
-		resources = append(resources, openapi.Resource{
+		resource := openapi.Resource{
 			GroupVersionResource: r.GroupVersionResource, Subresource: r.subresource, Namespaced: r.namespaced,
-			Verbs: r.verbs.names(), Parent: parent, Kind: r.gvk, Model: r.model,
-		})
+			Verbs: r.verbs.names(), Parent: parent, Kind: r.gvk, Model: r.model, ListKind: r.listKind(), PatchTypes: r.patchTypes(),
+		}
+		if custom := r.custom(); custom != nil {
+			resource.Schemas = custom.Schemas
+		}
+		resources = append(resources, resource)
 	}
 	return resources
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/store"
 )
 
@@ -126,7 +127,7 @@ func errTooNew(wanted, present int64) error {
 }
 
 func (c *call) replyList(meta metav1.ListMeta, items []store.Object) error {
-	gvk := c.route.GroupVersion().WithKind(c.route.gvk.Kind + "List")
+	gvk := c.route.GroupVersion().WithKind(c.route.listKind())
 	switch c.format.As {
 	case wire.Table:
 		table, err := c.table(meta, items)
@@ -144,8 +145,14 @@ func (c *call) replyList(meta metav1.ListMeta, items []store.Object) error {
 	case wire.Metadata:
 		return errNotAcceptable("the response is a list, so it cannot be a " + wire.Metadata.Kind)
 	default:
+		var err error
+		if items, err = c.route.show(items); err != nil {
+			return err
+		}
 		for i, item := range items {
-			items[i] = c.route.show(item)
+			if custom, ok := item.(*kinds.Custom); ok {
+				items[i] = custom.Typed() // unlike built-in items, these name their kind
+			}
 		}
 	}
 	c.w.Header().Set("Content-Type", string(c.format.Encoding))

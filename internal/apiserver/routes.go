@@ -41,21 +41,34 @@ type verbs map[string]handlerFunc
 
 func (v verbs) names() []string { return slices.Sorted(maps.Keys(v)) }
 
-// routes keeps its routes in the order of discovery.
+// routes is all that is served for one set of kinds. It never changes.
 type routes struct {
-	all   []*route
-	byKey map[routeKey]*route
+	kinds   *kinds.Set
+	all     []*route // in the order of discovery
+	byKey   map[routeKey]*route
+	openAPI *openAPIDocuments
 }
 
-func (s *Server) buildRoutes() *routes {
-	rs := &routes{byKey: map[routeKey]*route{}}
-	for _, kind := range s.Registry.Kinds().Served() {
+// currentRoutes returns routes that take in every definition written so far.
+func (s *Server) currentRoutes() *routes {
+	served, latest := s.Registry.Kinds(), s.latest.Load()
+	if latest == nil || latest.kinds != served {
+		latest = buildRoutes(served, latest)
+		s.latest.Store(latest)
+	}
+	return latest
+}
+
+func buildRoutes(served *kinds.Set, previous *routes) *routes {
+	rs := &routes{kinds: served, byKey: map[routeKey]*route{}}
+	for _, kind := range served.Served() {
 		rs.all = append(rs.all, kindRoutes(kind)...)
 	}
 	rs.all = append(append(rs.all, componentRoute()), reviewRoutes()...)
 	for _, r := range rs.all {
 		rs.byKey[r.routeKey] = r
 	}
+	rs.openAPI = rs.describeInOpenAPI(previous)
 	return rs
 }
 
@@ -94,22 +107,42 @@ func kindRoutes(kind *kinds.Kind) []*route {
 
 // routeOf returns a route whose bodies are of the stored kind.
 func routeOf(kind *kinds.Kind, subresource string, v verbs) *route {
-	return &route{
+	r := &route{
 		routeKey: routeKey{kind.GroupVersionResource(), subresource},
 		gvk:      kind.GroupVersionKind(), model: apischema.ModelName(kind.Type.Elem()),
 		kind: kind, namespaced: kind.Namespaced, verbs: v,
 	}
+	if kind.Custom != nil {
+		r.model = kind.Custom.Model
+	}
+	return r
 }
 
 // servesKind reports whether the route's bodies are stored objects, in one form or another.
 func (r *route) servesKind() bool { return r.kind != nil && r.kind.GroupVersionKind() == r.gvk }
 
 // show puts what the store or the registry returned in the route's form.
-func (r *route) show(object store.Object) store.Object {
+func (r *route) show(objects []store.Object) ([]store.Object, error) {
 	if r.servesKind() {
-		return r.kind.Show(object)
+		return r.kind.ShowAll(objects)
 	}
-	return object
+	return objects, nil
+}
+
+// custom returns what is particular to the route's bodies if they are custom resources, or else nil.
+func (r *route) custom() *kinds.CustomVersion {
+	if r.servesKind() {
+		return r.kind.Custom
+	}
+	return nil
+}
+
+// listKind returns the kind of a list of the route's bodies.
+func (r *route) listKind() string {
+	if custom := r.custom(); custom != nil {
+		return custom.ListKind
+	}
+	return r.gvk.Kind + "List"
 }
 
 // carrying sets the kind of the route's bodies.

@@ -7,6 +7,7 @@ import (
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/store"
@@ -35,36 +36,32 @@ func (c *call) patchScale() error {
 	if body.configuration == nil {
 		return c.replyScale(c.editScale(body.patch.ApplyTo))
 	}
-	// A Scale's spec.replicas has the same path in every kind that can be scaled.
-	body.configuration.SetGroupVersionKind(c.route.kind.GroupVersionKind())
-	delete(body.configuration.Object, "status")
-	if err := keepOnlyReplicas(body.configuration.Object); err != nil {
-		return err
+	configuration, err := onlyReplicas(c.route.kind, body.configuration)
+	if err != nil {
+		return apierrors.NewBadRequest(err.Error())
 	}
-	result, err := c.Registry.Apply(c.ctx, c.request(), body.configuration, body.force)
+	result, err := c.Registry.Apply(c.ctx, c.request(), configuration, body.force)
 	return c.replyScale(result.Object, err)
 }
 
-// keepOnlyReplicas keeps the right to scale an object from changing anything else in it.
-func keepOnlyReplicas(configuration map[string]any) error {
-	allowed := map[string]map[string]bool{
-		"apiVersion": nil, "kind": nil,
-		"metadata": {"name": true, "namespace": true, "uid": true, "resourceVersion": true},
-		"spec":     {"replicas": true},
+// onlyReplicas turns an applied Scale into a configuration of the scaled object.
+// The right to scale must not change anything else in it.
+func onlyReplicas(kind *kinds.Kind, scale *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	configuration := new(unstructured.Unstructured)
+	configuration.SetGroupVersionKind(kind.GroupVersionKind())
+	configuration.SetNamespace(scale.GetNamespace())
+	configuration.SetName(scale.GetName())
+	configuration.SetUID(scale.GetUID())
+	configuration.SetResourceVersion(scale.GetResourceVersion())
+	path := []string{"spec", "replicas"}
+	replicas, found, err := unstructured.NestedInt64(scale.Object, path...)
+	if !found {
+		return configuration, err
 	}
-	for name, value := range configuration {
-		kept, known := allowed[name]
-		fields, isObject := value.(map[string]any)
-		if !known || (kept != nil && !isObject) {
-			return apierrors.NewBadRequest("a Scale has no such field as " + name)
-		}
-		for field := range fields {
-			if !kept[field] {
-				delete(fields, field)
-			}
-		}
+	if kind.Scale.Path != nil {
+		path = kind.Scale.Path
 	}
-	return nil
+	return configuration, unstructured.SetNestedField(configuration.Object, replicas, path...)
 }
 
 // editScale sets an object's replicas to those of its edited Scale.
@@ -85,6 +82,9 @@ func (c *call) editScale(edit func(scale store.Object) (store.Object, error)) (s
 }
 
 func (c *call) replyScale(object store.Object, err error) error {
+	if err == nil {
+		object, err = c.route.kind.Show(object)
+	}
 	if err != nil {
 		return err
 	}

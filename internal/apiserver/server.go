@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,7 +50,7 @@ type Server struct {
 	Config
 	store   *store.Store
 	parser  request.RequestInfoFactory
-	routes  *routes
+	latest atomic.Pointer[routes]
 	paths   *http.ServeMux // what is not a resource
 	flows   *flow.Controller
 	metrics metrics
@@ -67,7 +68,6 @@ func New(config Config) *Server {
 		flows:  flow.NewController(config.Clock),
 	}
 	s.nodes, s.pods = s.nodeTransport(), s.podTransport()
-	s.routes = s.buildRoutes()
 	s.serveDiscovery()
 	s.serveOpenAPI()
 	s.serveHealth()
@@ -112,9 +112,16 @@ func (c *call) serve() (err error) {
 	if err := c.authorize(access); err != nil {
 		return err
 	}
+	c.routes = c.currentRoutes()
 	handler, err := c.resolve()
 	if err != nil {
 		return err
+	}
+	if c.route != nil && c.route.custom() != nil && c.format == (wire.Format{Encoding: wire.Protobuf}) {
+		c.format, unacceptable = wire.NegotiateText(c.r.Header.Get("Accept"))
+	}
+	if c.route != nil && c.route.kind != nil && c.route.kind.Deprecation != "" {
+		c.AddWarning("", c.route.kind.Deprecation)
 	}
 	if unacceptable != nil && c.route != nil && !c.route.raw {
 		return unacceptable

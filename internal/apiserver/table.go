@@ -23,6 +23,14 @@ func (c *call) table(listMeta metav1.ListMeta, objects []store.Object) (*metav1.
 		columns = c.route.kind.Columns
 	}
 
+	shown, err := c.route.show(objects)
+	if err != nil {
+		return nil, err
+	}
+	if c.route.custom() != nil {
+		objects = shown // each version has its own columns
+	}
+
 	table := &metav1.Table{ListMeta: listMeta, Rows: make([]metav1.TableRow, len(objects))}
 	for _, column := range columns {
 		table.ColumnDefinitions = append(table.ColumnDefinitions, column.TableColumnDefinition)
@@ -33,12 +41,11 @@ func (c *call) table(listMeta metav1.ListMeta, objects []store.Object) (*metav1.
 		for _, column := range columns {
 			row.Cells = append(row.Cells, column.Cell(object, now))
 		}
-		var err error
 		switch include {
 		case metav1.IncludeMetadata:
 			row.Object.Raw, err = wire.JSON.Encode(wire.Metadata, metadataOf(object))
 		case metav1.IncludeObject:
-			row.Object.Raw, err = wire.JSON.Encode(c.route.gvk, c.route.show(object))
+			row.Object.Raw, err = wire.JSON.Encode(c.route.gvk, shown[i])
 		}
 		if err != nil {
 			return nil, err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
@@ -30,6 +31,8 @@ type watchStream struct {
 	out eventWriter
 	// encoding is the same for all watches whose events look the same.
 	encoding string
+	// retired ends the watch when its kind's definition changes.
+	retired <-chan struct{}
 	// told is the revision from which the client would resume.
 	told int64
 }
@@ -51,6 +54,9 @@ func (c *call) watch() error {
 	}
 
 	w := &watchStream{call: c, selection: selected, told: selected.revision, encoding: string(c.format.Encoding) + ";" + c.route.model}
+	if custom := c.route.custom(); custom != nil {
+		w.encoding, w.retired = w.encoding+custom.Edition, custom.Retired
+	}
 	var initial *store.Table
 	snapshot := c.store.Snapshot()
 	if ptr.Deref(selected.SendInitialEvents, selected.revision == 0) {
@@ -119,6 +125,8 @@ func (w *watchStream) follow(watcher *store.Watcher, lasts time.Duration) error 
 			wantsBookmark = true
 		case <-end.C():
 			wantsBookmark, ending = w.AllowWatchBookmarks, true
+		case <-w.retired:
+			ending = true
 		case <-w.out.done():
 			return nil
 		}
@@ -177,10 +185,23 @@ func (w *watchStream) sendObject(event watch.EventType, object store.Object) err
 
 func (w *watchStream) sendBookmark(revision int64, annotations map[string]string) error {
 	w.told = revision
-	object := w.kind.Stored().New()
+	object := w.kind.New()
 	object.SetResourceVersion(strconv.FormatInt(revision, 10))
 	object.SetAnnotations(annotations)
-	return w.sendObject(watch.Bookmark, object)
+	gvk, body := w.format.As, runtime.Object(object)
+	switch gvk {
+	case wire.Metadata:
+		body = metadataOf(object)
+	case wire.Table:
+		body = &metav1.Table{ListMeta: metav1.ListMeta{ResourceVersion: object.GetResourceVersion()}}
+	default:
+		gvk = w.call.route.gvk
+	}
+	data, err := w.format.Encoding.Encode(gvk, body)
+	if err != nil {
+		return err
+	}
+	return w.out.write(watch.Bookmark, data)
 }
 
 // atRevision returns a shallow copy of an object with another resourceVersion.

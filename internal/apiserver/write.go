@@ -3,6 +3,7 @@ package apiserver
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -89,12 +90,17 @@ type patchBody struct {
 	patch         registry.Patch
 }
 
+func (r *route) patchTypes() []types.PatchType {
+	if r.custom() != nil { // strategic merge needs a Go type's tags
+		return []types.PatchType{types.JSONPatchType, types.MergePatchType, types.ApplyYAMLPatchType}
+	}
+	return []types.PatchType{types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType}
+}
+
 func (c *call) patchBody() (p patchBody, err error) {
 	patchType := types.PatchType(wire.MediaType(c.r.Header.Get("Content-Type")))
-	switch patchType {
-	case types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType:
-	default:
-		return p, wire.Unsupported(types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType)
+	if accepted := c.route.patchTypes(); !slices.Contains(accepted, patchType) {
+		return p, wire.Unsupported(accepted...)
 	}
 	var options metav1.PatchOptions
 	if err := metav1.Convert_url_Values_To_v1_PatchOptions(&c.query, &options, nil); err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/proa-project/proa/internal/controllers/certificates"
 	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/controllers/deployment"
+	"github.com/proa-project/proa/internal/controllers/definitions"
 	"github.com/proa-project/proa/internal/controllers/endpointslice"
 	"github.com/proa-project/proa/internal/controllers/garbage"
 	"github.com/proa-project/proa/internal/controllers/namespace"
@@ -102,6 +103,7 @@ func builtin(config Config) []control.Runnable {
 		protection.Claims(),
 		protection.Volumes(),
 		protection.AttributesClasses(),
+		definitions.New(),
 		deployment.New(),
 		replicaset.New(),
 		endpointslice.New(),

@@ -87,6 +87,9 @@ type Behavior struct {
 	// not happen, such as "no pods are made for it". Whoever creates one is warned.
 	Inert string
 
+	// Deprecation is a warning for every request about the kind.
+	Deprecation string
+
 	// Indexes and TTL are passed on to the store.
 	Indexes []store.Index
 	TTL     time.Duration
@@ -116,6 +119,8 @@ type Subresource[T store.Object] struct {
 
 // Scale maps a kind to the scale subresource.
 type Scale[T store.Object] struct {
+	// Path leads to the desired number, if that is not spec.replicas.
+	Path []string
 	Get func(object T) (desired, current int32, selector *metav1.LabelSelector)
 	Set func(object T, desired int32)
 }

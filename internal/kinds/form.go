@@ -9,7 +9,7 @@ import (
 // form ties a kind to the one it is another form of.
 type form struct {
 	of         *Kind
-	keep, show func(store.Object) store.Object
+	keep, show func([]store.Object) ([]store.Object, error)
 }
 
 // DefineForm makes a kind that serves the objects of another, which have type S,
@@ -27,11 +27,7 @@ func DefineForm[T, S store.Object](of *Kind, d Definition[T], fields map[string]
 	for own, stored := range fields {
 		k.Fields[own] = of.Fields[stored]
 	}
-	k.form = &form{
-		of:   of,
-		keep: func(object store.Object) store.Object { return keep(object.(T)) },
-		show: func(object store.Object) store.Object { return show(object.(S)) },
-	}
+	k.form = &form{of: of, keep: convertEach(keep), show: convertEach(show)}
 	of.forms = append(of.forms, k)
 	return k
 }
@@ -49,18 +45,44 @@ func (k *Kind) Forms() []*Kind {
 	return slices.Concat([]*Kind{k.Stored()}, k.Stored().forms)
 }
 
-// Show returns a stored object, or nil, in this kind's form. It shares memory with its input.
-func (k *Kind) Show(stored store.Object) store.Object {
-	if k.form == nil || stored == nil {
-		return stored
+// ShowAll returns stored objects in this kind's form. They share memory with its
+// input. Only a custom kind can fail, when its conversion webhook does.
+func (k *Kind) ShowAll(stored []store.Object) ([]store.Object, error) {
+	if k.form == nil {
+		return stored, nil
 	}
 	return k.form.show(stored)
 }
 
-// Keep is the inverse of Show.
-func (k *Kind) Keep(object store.Object) store.Object {
-	if k.form == nil {
-		return object
+// Show is ShowAll for one object, or nil.
+func (k *Kind) Show(stored store.Object) (store.Object, error) {
+	if k.form == nil || stored == nil {
+		return stored, nil
 	}
-	return k.form.keep(object)
+	return only(k.form.show([]store.Object{stored}))
+}
+
+// Keep is the inverse of Show.
+func (k *Kind) Keep(object store.Object) (store.Object, error) {
+	if k.form == nil {
+		return object, nil
+	}
+	return only(k.form.keep([]store.Object{object}))
+}
+
+func only(objects []store.Object, err error) (store.Object, error) {
+	if err != nil {
+		return nil, err
+	}
+	return objects[0], nil
+}
+
+func convertEach[From, To store.Object](convert func(From) To) func([]store.Object) ([]store.Object, error) {
+	return func(objects []store.Object) ([]store.Object, error) {
+		converted := make([]store.Object, len(objects))
+		for i, object := range objects {
+			converted[i] = convert(object.(From))
+		}
+		return converted, nil
+	}
 }

@@ -3,11 +3,11 @@ package kinds
 import (
 	"cmp"
 	"reflect"
-	"strings"
 	"time"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -23,6 +23,8 @@ type Kind struct {
 	Name    string
 	Type    reflect.Type // of an object, so a pointer type
 	Storage *store.Resource
+	// Custom is set for a version of a custom resource.
+	Custom *CustomVersion
 
 	form  *form   // set if this is a second form of another kind
 	forms []*Kind // the second forms of this kind
@@ -44,10 +46,21 @@ func Define[T store.Object](d Definition[T]) *Kind {
 }
 
 // New returns an empty object.
-func (k *Kind) New() store.Object { return reflect.New(k.Type.Elem()).Interface().(store.Object) }
+func (k *Kind) New() store.Object {
+	if k.Custom != nil {
+		return &Custom{Of: k.GroupVersionKind()}
+	}
+	return reflect.New(k.Type.Elem()).Interface().(store.Object)
+}
 
-// Singular returns the name of one object in URLs and discovery.
-func (k *Kind) Singular() string { return strings.ToLower(k.Name) }
+// Sift drops the fields of a decoded object that its Go type could hold but its
+// schema does not know, and returns them.
+func (k *Kind) Sift(object runtime.Object) []error {
+	if custom, ok := object.(*Custom); ok {
+		return k.Custom.Sift(custom)
+	}
+	return nil
+}
 
 func (k *Kind) GroupVersionKind() schema.GroupVersionKind { return k.GroupVersion.WithKind(k.Name) }
 
@@ -99,6 +112,7 @@ func erase[T store.Object](d Definition[T]) Definition[store.Object] {
 	}
 	if d.Scale != nil {
 		e.Scale = &Scale[store.Object]{
+			Path: d.Scale.Path,
 			Get: func(object store.Object) (int32, int32, *metav1.LabelSelector) { return d.Scale.Get(object.(T)) },
 			Set: func(object store.Object, desired int32) { d.Scale.Set(object.(T), desired) },
 		}

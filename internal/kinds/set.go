@@ -29,15 +29,21 @@ func NewSet(served ...*Kind) *Set {
 		byStorage:  map[*store.Resource]*Kind{},
 	}
 	for _, k := range served {
-		s.byResource[k.GroupVersionResource()] = k
+		if k.Custom == nil || k.Custom.Served {
+			s.served, s.byResource[k.GroupVersionResource()] = append(s.served, k), k
+		}
 		s.byKind[k.GroupKind()] = k.Stored()
 		s.byType[k.Type] = k
 		if k.Stored() == k {
 			s.all, s.byStorage[k.Storage] = append(s.all, k), k
 		}
 	}
+	s.served, s.all = slices.Clip(s.served), slices.Clip(s.all)
 	return s
 }
+
+// Kinds returns the set, which makes it a catalog that never changes.
+func (s *Set) Kinds() *Set { return s }
 
 // Served returns every kind, second forms included. The caller must not change the slice.
 func (s *Set) Served() []*Kind { return s.served }
@@ -64,4 +70,17 @@ func (s *Set) ByKind(kind schema.GroupKind) *Kind { return s.byKind[kind] }
 func (s *Set) ByStorage(resource *store.Resource) *Kind { return s.byStorage[resource] }
 
 // Of returns the kind of an object, or nil.
-func (s *Set) Of(object store.Object) *Kind { return s.byType[reflect.TypeOf(object)] }
+func (s *Set) Of(object store.Object) *Kind {
+	custom, ok := object.(*Custom)
+	if !ok {
+		return s.byType[reflect.TypeOf(object)]
+	}
+	if stored := s.byKind[custom.Of.GroupKind()]; stored != nil {
+		for _, k := range stored.Forms() {
+			if k.GroupVersion.Version == custom.Of.Version {
+				return k
+			}
+		}
+	}
+	return nil
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/ptr"
@@ -25,17 +27,23 @@ func (r *Registry) As(user user.Info, manager string) *Client {
 	return &Client{registry: r, user: user, manager: manager}
 }
 
-func (c *Client) request(object store.Object, subresource string) Request {
-	return Request{
-		Kind: c.registry.kinds.Of(object), Key: store.KeyOf(object), Subresource: subresource,
-		User: c.user, Manager: c.manager, Internal: true,
+// request fails for an object whose definition has been deleted.
+func (c *Client) request(object store.Object, subresource string) (Request, error) {
+	kind := c.registry.Kinds().Of(object)
+	if kind == nil {
+		return Request{}, apierrors.NewNotFound(schema.GroupResource{}, object.GetName())
 	}
+	return Request{Kind: kind, Key: store.KeyOf(object), Subresource: subresource, User: c.user, Manager: c.manager, Internal: true}, nil
 }
 
 // Create stores a new object. It leaves its argument unchanged, so that may
 // point into stored objects.
 func Create[T store.Object](ctx context.Context, c *Client, object T) (T, error) {
-	return typed[T](c.registry.Create(ctx, c.request(object, ""), object))
+	request, err := c.request(object, "")
+	if err != nil {
+		return typed[T](nil, err)
+	}
+	return typed[T](c.registry.Create(ctx, request, object))
 }
 
 // Update writes what change makes of a deep copy of a stored object. It fails
@@ -52,7 +60,7 @@ func UpdateStatus[T store.Object](ctx context.Context, c *Client, stored T, chan
 
 // UpdateSubresource is Update for any subresource.
 func UpdateSubresource[T store.Object](ctx context.Context, c *Client, stored T, subresource string, change func(T)) (T, error) {
-	return typed[T](c.registry.Update(ctx, c.request(stored, subresource), func(store.Object) (store.Object, error) {
+	return typed[T](c.update(ctx, stored, subresource, func(store.Object) (store.Object, error) {
 		object := stored.DeepCopyObject().(T)
 		change(object)
 		return object, nil
@@ -62,7 +70,7 @@ func UpdateSubresource[T store.Object](ctx context.Context, c *Client, stored T,
 // Amend is UpdateSubresource for a change that is right whatever else has
 // changed. It applies it to the latest version of the object with stored's UID.
 func Amend[T store.Object](ctx context.Context, c *Client, stored T, subresource string, change func(T)) (T, error) {
-	return typed[T](c.registry.Update(ctx, c.request(stored, subresource), func(latest store.Object) (store.Object, error) {
+	return typed[T](c.update(ctx, stored, subresource, func(latest store.Object) (store.Object, error) {
 		object := latest.DeepCopyObject().(T)
 		change(object)
 		object.SetUID(stored.GetUID())
@@ -70,18 +78,33 @@ func Amend[T store.Object](ctx context.Context, c *Client, stored T, subresource
 	}))
 }
 
+func (c *Client) update(ctx context.Context, stored store.Object, subresource string, edit Edit) (store.Object, error) {
+	request, err := c.request(stored, subresource)
+	if err != nil {
+		return nil, err
+	}
+	return c.registry.Update(ctx, request, edit)
+}
+
 // Delete deletes a stored object, but not a successor of the same name.
 func (c *Client) Delete(ctx context.Context, stored store.Object, options metav1.DeleteOptions) error {
 	preconditions := ptr.Deref(options.Preconditions, metav1.Preconditions{})
 	preconditions.UID = ptr.To(stored.GetUID())
 	options.Preconditions = &preconditions
-	_, _, err := c.registry.Delete(ctx, c.request(stored, ""), options)
+	request, err := c.request(stored, "")
+	if err == nil {
+		_, _, err = c.registry.Delete(ctx, request, options)
+	}
 	return err
 }
 
 // Bind assigns a stored pod to a node.
 func (c *Client) Bind(ctx context.Context, pod *corev1.Pod, node string) error {
-	return c.registry.Bind(ctx, c.request(pod, ""), &corev1.Binding{
+	request, err := c.request(pod, "")
+	if err != nil {
+		return err
+	}
+	return c.registry.Bind(ctx, request, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
 	})

@@ -40,7 +40,13 @@ type Patch struct {
 
 // Patch changes an object by a patch.
 func (r *Registry) Patch(ctx context.Context, request Request, patch Patch) (store.Object, error) {
-	return r.Update(ctx, request, patch.ApplyTo)
+	return r.Update(ctx, request, func(stored store.Object) (store.Object, error) {
+		patched, err := patch.ApplyTo(stored)
+		if doubts := request.Kind.Sift(patched); err == nil && len(doubts) > 0 && patch.Doubts != nil {
+			err = patch.Doubts(doubts)
+		}
+		return patched, err
+	})
 }
 
 // ApplyTo returns a patched copy of an object.

@@ -20,7 +20,7 @@ import (
 // Registry writes objects to a store.
 type Registry struct {
 	store     *store.Store
-	kinds     *kinds.Set
+	kinds     Catalog
 	admission Admission
 	clock     clock.PassiveClock
 	ownership *ownership.Tracker
@@ -30,14 +30,19 @@ type Registry struct {
 	allocating map[*kinds.Kind]*sync.Mutex
 }
 
+// Catalog says which kinds are served at the moment. A *kinds.Set is one.
+type Catalog interface {
+	Kinds() *kinds.Set
+}
+
 // New returns the write path to a store that holds the given kinds.
-func New(s *store.Store, served *kinds.Set, admission Admission, clock clock.PassiveClock) *Registry {
+func New(s *store.Store, served Catalog, admission Admission, clock clock.PassiveClock) *Registry {
 	r := &Registry{
 		store: s, kinds: served, admission: admission, clock: clock,
 		ownership:  ownership.NewTracker(),
 		allocating: map[*kinds.Kind]*sync.Mutex{},
 	}
-	for _, kind := range served.All() {
+	for _, kind := range served.Kinds().All() {
 		if kind.Allocate != nil {
 			r.allocating[kind] = new(sync.Mutex)
 		}
@@ -49,7 +54,7 @@ func New(s *store.Store, served *kinds.Set, admission Admission, clock clock.Pas
 func (r *Registry) Store() *store.Store { return r.store }
 
 // Kinds returns the kinds that the registry can write.
-func (r *Registry) Kinds() *kinds.Set { return r.kinds }
+func (r *Registry) Kinds() *kinds.Set { return r.kinds.Kinds() }
 
 // Request says who writes to what.
 type Request struct {

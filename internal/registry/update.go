@@ -64,7 +64,10 @@ func (r *Registry) upsert(ctx context.Context, request Request, mayCreate bool, 
 	err = r.retry(ctx, request, func(snapshot *store.Snapshot, previous *store.Entry) (err error) {
 		attempt := &Attempt{Request: request, Operation: Creating, Snapshot: snapshot}
 		if previous != nil {
-			attempt.Operation, attempt.Old = Updating, previous.Object
+			attempt.Operation = Updating
+			if attempt.Old, err = request.Kind.Show(previous.Object); err != nil {
+				return err
+			}
 		} else if !mayCreate || request.Subresource != "" {
 			return request.notFound()
 		} else if request.MayCreate != nil {
@@ -72,7 +75,7 @@ func (r *Registry) upsert(ctx context.Context, request Request, mayCreate bool, 
 				return err
 			}
 		}
-		if attempt.Object, err = edit(request.Kind.Show(attempt.Old)); err != nil {
+		if attempt.Object, err = edit(attempt.Old); err != nil {
 			return err
 		}
 		if err := place(request, attempt.Object); err != nil {

@@ -21,11 +21,8 @@ const MaxObjectBytes = 3 << 20
 // write takes an object whose field ownership is settled through the rest of
 // the path. It returns store.ErrConflict if it should be tried again.
 func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.Entry) (store.Object, error) {
-	if form := attempt.Kind; form.Stored() != form {
-		if errs := form.Write.Validate(attempt.Object, form.Show(attempt.Old)); len(errs) > 0 {
-			return nil, apierrors.NewInvalid(form.GroupKind(), attempt.Object.GetName(), errs)
-		}
-		attempt.Kind, attempt.Object = form.Stored(), form.Keep(attempt.Object)
+	if err := attempt.toStoredForm(previous); err != nil {
+		return nil, err
 	}
 	kind, rules := attempt.Kind, attempt.rules()
 	attempt.Now = r.clock.Now()
@@ -78,10 +75,31 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 	return r.put(ctx, attempt, object, previous)
 }
 
+// toStoredForm checks a write to a second form, and makes it one to the stored kind.
+func (a *Attempt) toStoredForm(previous *store.Entry) (err error) {
+	form := a.Kind
+	if form.Stored() == form || form.Custom != nil {
+		return nil
+	}
+	if errs := form.Write.Validate(a.Object, a.Old); len(errs) > 0 {
+		return apierrors.NewInvalid(form.GroupKind(), a.Object.GetName(), errs)
+	}
+	if previous != nil {
+		a.Old = previous.Object
+	}
+	a.Kind = form.Stored()
+	a.Object, err = form.Keep(a.Object)
+	return err
+}
+
 // put stores an object, with the attempt's guards and companions, and returns it
 // as stored. If it would not change, nothing is committed.
 func (r *Registry) put(ctx context.Context, attempt *Attempt, object store.Object, previous *store.Entry) (store.Object, error) {
 	request := attempt.Request
+	object, err := request.Kind.Keep(object)
+	if err != nil {
+		return nil, err
+	}
 	op, err := r.store.Put(request.Kind.Storage, object, previous)
 	if err != nil {
 		return nil, err

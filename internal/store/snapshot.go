@@ -31,7 +31,7 @@ func (s *Snapshot) Revision() int64 { return s.revision }
 func (s *Snapshot) Table(resource *Resource) *Table {
 	i, ok := s.catalog.byResource[resource]
 	if !ok {
-		panic("store: unknown resource " + resource.Prefix)
+		return newTable(resource) // it was attached later
 	}
 	return s.tables[i]
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -22,6 +23,7 @@ type Store struct {
 	backend Backend
 	clock   clock.Clock
 	sharer  sharer
+	opened int64 // the revision at which the store was opened
 
 	current atomic.Pointer[Snapshot]
 	// delivered is the revision up to which watchers have been given their changes.
@@ -62,7 +64,7 @@ func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, er
 	if err != nil {
 		return nil, errors.Join(err, backend.Close())
 	}
-	snapshot.revision = revision
+	s.opened, snapshot.revision = revision, revision
 	s.current.Store(snapshot)
 	s.delivered.Store(revision)
 
@@ -75,6 +77,26 @@ func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, er
 		}
 	}
 	return s, nil
+}
+
+// Attach adds a resource, which has no TTL, to an open store.
+func (s *Store) Attach(resource *Resource) error {
+	table, err := s.load(resource) // nobody can write to it yet
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.Snapshot()
+	after := &Snapshot{
+		revision: before.revision,
+		catalog:  &catalog{byResource: maps.Clone(before.catalog.byResource), byType: before.catalog.byType},
+		tables:   append(slices.Clip(before.tables), table.clone()),
+	}
+	after.catalog.byResource[resource] = len(s.collections)
+	s.collections = append(s.collections, &collection{table: table, log: changeLog{floor: s.opened}})
+	s.current.Store(after)
+	return nil
 }
 
 func (s *Store) load(resource *Resource) (*Table, error) {

@@ -27,6 +27,7 @@ var mayImport = map[string]string{
 	"auth":        "store",
 	"webhook":     "store",
 	"quota":       "kinds store",
+	"custom": "webhook registry kinds store apischema",
 	"registry":    "kinds store apischema",
 	"kinds":       "store",
 	"store":       "",

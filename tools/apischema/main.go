@@ -15,7 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	_ "k8s.io/api/core/v1" // keeps the module that is being described in go.mod
+	_ "k8s.io/api/core/v1" // these two keep the modules that are described in go.mod
+	_ "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/kube-openapi/pkg/builder3/util"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/schemamutation"

@@ -61,6 +61,10 @@ type (
 
 // Build returns the document, in JSON, that describes some resources.
 func Build(v apischema.Version, resources []Resource) ([]byte, error) {
+	schemas, err := v.Unpack()
+	if err != nil {
+		return nil, err
+	}
 	d := document{Info: info{"Kubernetes", version.Git}, Paths: map[string]map[string]*operationSpec{}}
 	models := map[string][]metav1.GroupVersionKind{}
 	use := func(model string, kind metav1.GroupVersionKind) {
@@ -69,9 +73,20 @@ func Build(v apischema.Version, resources []Resource) ([]byte, error) {
 		}
 	}
 	for _, r := range resources {
+		if r.Schemas != nil && r.Subresource == "" {
+			own, err := r.Schemas(v.RefPrefix)
+			if err != nil {
+				return nil, err
+			}
+			for name, schema := range own {
+				if schemas[name] == nil { // a definition cannot replace a built-in model
+					schemas[name] = schema
+				}
+			}
+		}
 		use(r.Model, metav1.GroupVersionKind(r.Kind))
 		if slices.Contains(r.Verbs, "list") {
-			use(r.Model+"List", metav1.GroupVersionKind(r.Kind.GroupVersion().WithKind(r.Kind.Kind+"List")))
+			use(r.Model+"List", metav1.GroupVersionKind(r.Kind.GroupVersion().WithKind(r.ListKind)))
 		}
 		use(deleteModel, metav1.GroupVersionKind(r.GroupVersion().WithKind("DeleteOptions")))
 		for _, op := range r.operations() {
@@ -84,10 +99,6 @@ func Build(v apischema.Version, resources []Resource) ([]byte, error) {
 	use(statusModel, metav1.GroupVersionKind{Version: "v1", Kind: "Status"})
 	models[patchModel] = nil
 
-	schemas, err := v.Unpack()
-	if err != nil {
-		return nil, err
-	}
 	if schemas, err = schemas.Select(models); err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package openapi
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,6 +22,10 @@ type Resource struct {
 	Parent string
 	Kind   schema.GroupVersionKind
 	Model  string
+	ListKind string
+	PatchTypes []types.PatchType
+	// Schemas, for a model that is not built in, returns its schema and its list's.
+	Schemas func(refPrefix string) (map[string]json.RawMessage, error)
 }
 
 // The models that all groups use.
@@ -124,10 +129,14 @@ func (r Resource) operations() (operations []operation) {
 		case "update":
 			add("replace"+group+subject, operation{path: item, method: "put", parameters: slices.Concat(named, writeParameters), body: r.Model})
 		case "patch":
+			var patchTypes []string
+			for _, patchType := range r.PatchTypes {
+				patchTypes = append(patchTypes, string(patchType))
+			}
 			add("patch"+group+subject, operation{
 				path: item, method: "patch", body: patchModel,
 				parameters: slices.Concat(named, writeParameters, []parameter{query("force", "boolean", "Let an apply take fields from other managers.")}),
-				bodyTypes:  []string{string(types.JSONPatchType), string(types.MergePatchType), string(types.StrategicMergePatchType), string(types.ApplyYAMLPatchType)},
+				bodyTypes: patchTypes,
 			})
 		case "delete":
 			add("delete"+group+subject, operation{path: item, method: "delete", parameters: slices.Concat(named, deleteParameters), body: deleteModel, response: statusModel})

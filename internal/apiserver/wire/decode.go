@@ -22,6 +22,9 @@ func Decode(contentType string, body []byte, expected schema.GroupVersionKind, i
 	var sent runtime.TypeMeta
 	switch encoding := Encoding(MediaType(contentType)); encoding {
 	case Protobuf:
+		if _, ok := into.(store.Message); !ok {
+			return nil, Unsupported(JSON, YAML)
+		}
 		sent, err = decodeProtobuf(body, expected.Kind, into)
 	case JSON, YAML, "":
 		doubts, err = DecodeText(encoding, body, into)
@@ -69,13 +72,12 @@ func TrimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\xef\xb
 
 func decodeProtobuf(body []byte, kind string, into runtime.Object) (runtime.TypeMeta, error) {
 	body, enveloped := bytes.CutPrefix(body, []byte(store.ProtobufMagic))
-	message, ok := into.(store.Message)
-	if !enveloped || !ok {
+	if !enveloped {
 		return runtime.TypeMeta{}, errors.New("the body is not in Kubernetes' protobuf envelope")
 	}
 	var envelope runtime.Unknown
 	if err := envelope.Unmarshal(body); err != nil || (envelope.Kind != "" && envelope.Kind != kind) {
 		return envelope.TypeMeta, err
 	}
-	return envelope.TypeMeta, message.Unmarshal(envelope.Raw)
+	return envelope.TypeMeta, into.(store.Message).Unmarshal(envelope.Raw)
 }

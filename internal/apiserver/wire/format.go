@@ -73,6 +73,11 @@ func Negotiate(accept string, conversions ...schema.GroupVersionKind) (Format, e
 		"only the following media types are accepted: %s, %s, %s", JSON, YAML, Protobuf)
 }
 
+// NegotiateText is Negotiate for a kind that has no protobuf form.
+func NegotiateText(accept string) (Format, error) {
+	return Negotiate(strings.ReplaceAll(accept, string(Protobuf), "none/none"))
+}
+
 // Encode returns an object in an encoding. The object's own apiVersion and kind
 // must be empty, as they are in every decoded or stored one.
 func (e Encoding) Encode(gvk schema.GroupVersionKind, object runtime.Object) ([]byte, error) {

@@ -24,7 +24,7 @@ type manager struct {
 	events   *events.Sink
 
 	runners   []runner
-	listeners map[*kinds.Kind][]listener
+	listeners map[reflect.Type][]listener
 	alarms    *alarms
 	// finished carries, from each pass that ends, what to do about it on the loop.
 	finished chan func()
@@ -45,7 +45,7 @@ func Run(ctx context.Context, r *registry.Registry, clock clock.Clock, log *slog
 	m := &manager{
 		registry: r, clock: clock, log: log,
 		events:    events.NewSink(clock, log),
-		listeners: map[*kinds.Kind][]listener{},
+		listeners: map[reflect.Type][]listener{},
 		alarms:    newAlarms(clock),
 		finished:  make(chan func()),
 	}
@@ -88,11 +88,7 @@ func (m *manager) loop(ctx context.Context, feed *store.Watcher) error {
 
 // listen subscribes to the kind whose objects have a type, or to all if that is nil.
 func (m *manager) listen(of reflect.Type, l listener) {
-	for _, kind := range m.registry.Kinds().All() {
-		if of == nil || of == kind.Type {
-			m.listeners[kind] = append(m.listeners[kind], l)
-		}
-	}
+	m.listeners[of] = append(m.listeners[of], l)
 }
 
 func (m *manager) view(snapshot *store.Snapshot) View {
@@ -117,8 +113,13 @@ func (m *manager) dispatch(changes []*store.Change) {
 }
 
 func (m *manager) notify(view *View, kind *kinds.Kind, old, object store.Object) {
-	for _, listener := range m.listeners[kind] {
-		listener(view, kind, old, object)
+	if kind == nil {
+		return // its definition has been deleted since
+	}
+	for _, of := range [...]reflect.Type{kind.Type, nil} {
+		for _, listener := range m.listeners[of] {
+			listener(view, kind, old, object)
+		}
 	}
 }
 

@@ -45,7 +45,9 @@ func New() control.Runnable {
 func notice(w control.Waker[key], kind *kinds.Kind, old, object store.Object) {
 	if object == nil || (awaitsDependents(object) && (old == nil || !awaitsDependents(old))) {
 		for resource, dependent := range w.Snapshot.Dependents(cmp.Or(object, old).GetUID()) {
-			w.Wake(key{w.Kinds.ByStorage(resource), store.KeyOf(dependent)})
+			if kind := w.Kinds.ByStorage(resource); kind != nil {
+				w.Wake(key{kind, store.KeyOf(dependent)})
+			}
 		}
 	}
 	if object != nil && (awaitsDependents(object) || orphansDependents(object)) {

@@ -46,6 +46,9 @@ func newDirect() *direct {
 
 // update returns object's managed fields, or false if the library must decide.
 func (d *direct) update(w Write, object, stored store.Object) ([]metav1.ManagedFieldsEntry, bool) {
+	if w.Kind.Custom != nil {
+		return nil, false
+	}
 	creating := stored == nil
 	if creating {
 		stored = w.Kind.New()

@@ -56,7 +56,14 @@ func (f forms) ConvertToVersion(in runtime.Object, version runtime.GroupVersione
 		}
 	}
 	if to != from {
-		object = to.Show(from.Keep(object))
+		if from.Custom == nil { // any version of a custom kind can be shown as it is
+			object, _ = from.Keep(object)
+		} else {
+			object.(*kinds.Custom).Of = from.GroupVersionKind()
+		}
+		if object, err = to.Show(object); err != nil {
+			return nil, err
+		}
 	}
 	return live(to, object), nil
 }

@@ -2,6 +2,7 @@ package ownership
 
 import (
 	"errors"
+	"maps"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/kube-openapi/pkg/validation/spec"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/proa-project/proa/internal/apischema"
@@ -21,10 +23,13 @@ import (
 // library runs apimachinery's field manager. A kind's schema is slow to parse,
 // so nothing on the start-up path may use it.
 type library struct {
-	mu         sync.Mutex // guards the fields below
-	converters map[*kinds.Kind]managedfields.TypeConverter
-	managers   map[route]*managedfields.FieldManager
+	mu sync.Mutex // makes concurrent first uses build one manager
+	// These are bounded, since custom kinds come and go.
+	converters *lru.Cache // from a *kinds.Kind to its managedfields.TypeConverter
+	managers   *lru.Cache // from a route to its *managedfields.FieldManager
 }
+
+const rememberedManagers = 512
 
 type route struct {
 	kind        *kinds.Kind
@@ -72,18 +77,16 @@ func live(kind *kinds.Kind, stored store.Object) runtime.Object {
 func (l *library) managerFor(w Write) (*managedfields.FieldManager, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if manager := l.managers[route{w.Kind, w.Subresource}]; manager != nil {
-		return manager, nil
+	if manager, ok := l.managers.Get(route{w.Kind, w.Subresource}); ok {
+		return manager.(*managedfields.FieldManager), nil
 	}
-	if l.managers == nil {
-		l.managers, l.converters = map[route]*managedfields.FieldManager{}, map[*kinds.Kind]managedfields.TypeConverter{}
-	}
-	if l.converters[w.Kind] == nil {
-		converter, err := converterFor(w.Kind)
-		if err != nil {
+	converter, ok := l.converters.Get(w.Kind)
+	if !ok {
+		var err error
+		if converter, err = converterFor(w.Kind); err != nil {
 			return nil, err
 		}
-		l.converters[w.Kind] = converter
+		l.converters.Add(w.Kind, converter)
 	}
 	ignored := fieldpath.NewSet()
 	for _, names := range w.Ignored {
@@ -97,10 +100,10 @@ func (l *library) managerFor(w Write) (*managedfields.FieldManager, error) {
 	for _, form := range scheme.all {
 		filters[fieldpath.APIVersion(form.GroupVersion.String())] = fieldpath.NewExcludeSetFilter(ignored)
 	}
-	manager, err := managedfields.NewDefaultFieldManager(l.converters[w.Kind], scheme, scheme, scheme,
+	manager, err := managedfields.NewDefaultFieldManager(converter.(managedfields.TypeConverter), scheme, scheme, scheme,
 		w.Kind.GroupVersionKind(), w.Kind.GroupVersion, w.Subresource, filters)
 	if err == nil {
-		l.managers[route{w.Kind, w.Subresource}] = manager
+		l.managers.Add(route{w.Kind, w.Subresource}, manager)
 	}
 	return manager, err
 }
@@ -112,7 +115,16 @@ func converterFor(kind *kinds.Kind) (managedfields.TypeConverter, error) {
 	}
 	wanted := map[string][]metav1.GroupVersionKind{}
 	for _, form := range kind.Forms() {
-		wanted[apischema.ModelName(form.Type.Elem())] = []metav1.GroupVersionKind{metav1.GroupVersionKind(form.GroupVersionKind())}
+		model := apischema.ModelName(form.Type.Elem())
+		if form.Custom != nil {
+			own, err := form.Custom.Schemas(apischema.V3.RefPrefix)
+			if err != nil {
+				return nil, err
+			}
+			model = form.Custom.Model
+			maps.Copy(schemas, own)
+		}
+		wanted[model] = []metav1.GroupVersionKind{metav1.GroupVersionKind(form.GroupVersionKind())}
 	}
 	if schemas, err = schemas.Select(wanted); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ package ownership
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/lru"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/store"
@@ -26,7 +27,9 @@ type Tracker struct {
 }
 
 // NewTracker returns a tracker.
-func NewTracker() *Tracker { return &Tracker{direct: newDirect()} }
+func NewTracker() *Tracker {
+	return &Tracker{direct: newDirect(), library: library{converters: lru.New(rememberedManagers), managers: lru.New(rememberedManagers)}}
+}
 
 // Update sets object's managed fields after a write other than an apply. The
 // stored object, which is nil on creation, is not changed.
