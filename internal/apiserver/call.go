@@ -40,11 +40,11 @@ type call struct {
 	format wire.Format
 	audit  *audit.Record
 
-	user  user.Info
-	info  *request.RequestInfo
+	user   user.Info
+	info   *request.RequestInfo
 	routes *routes
-	route *route
-	code  int // of the response
+	route  *route
+	code   int // of the response
 }
 
 // handlerFunc answers a call. It returns an error only if it has written nothing.

@@ -23,7 +23,7 @@ import (
 type openAPIDocument struct {
 	json, protobuf func() (taggedBytes, error)
 	protobufType   string
-	kinds []*kinds.Kind // that it describes
+	kinds          []*kinds.Kind // that it describes
 }
 
 type taggedBytes struct {

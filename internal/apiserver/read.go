@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,6 +50,8 @@ type cursor struct {
 	Revision  int64  `json:"rv"`
 	Namespace string `json:"ns,omitempty"`
 	Name      string `json:"name"`
+	// Started is when the first page was read, in Unix seconds.
+	Started int64 `json:"at,omitempty"`
 }
 
 func (c cursor) String() string {
@@ -82,7 +85,7 @@ func (c *call) page(s *selection) (meta metav1.ListMeta, items []store.Object, e
 	}
 	if remaining > 0 {
 		last := items[len(items)-1]
-		meta.Continue = cursor{from.Revision, last.GetNamespace(), last.GetName()}.String()
+		meta.Continue = cursor{from.Revision, last.GetNamespace(), last.GetName(), from.Started}.String()
 		if counts {
 			meta.RemainingItemCount = &remaining
 		}
@@ -106,12 +109,17 @@ func (c *call) tableFor(s *selection) (table *store.Table, from cursor, err erro
 	if wanted := max(s.revision, from.Revision); wanted > snapshot.Revision() {
 		return nil, from, errTooNew(wanted, snapshot.Revision())
 	}
+	if from.Started == 0 {
+		from.Started = c.Clock.Now().Unix()
+	}
 	if from.Revision == 0 {
 		from.Revision = snapshot.Revision()
 		return snapshot.Table(s.kind.Storage), from, nil
 	}
 	table, err = c.store.TableAt(s.kind.Storage, from.Revision)
-	if expired := new(store.ExpiredError); errors.As(err, &expired) && s.Continue != "" {
+	// A token has one lifetime, however busy or quiet its resource is.
+	stale := c.Clock.Since(time.Unix(from.Started, 0)) > store.HistoryAge
+	if s.Continue != "" && (stale || errors.As(err, new(*store.ExpiredError))) {
 		gone := apierrors.NewResourceExpired("the continue token is too old for a consistent list: " +
 			"start again, or go on from the token in this status and miss the changes to earlier pages")
 		gone.ErrStatus.Continue = cursor{Namespace: from.Namespace, Name: from.Name}.String()

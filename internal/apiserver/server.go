@@ -50,7 +50,7 @@ type Server struct {
 	Config
 	store   *store.Store
 	parser  request.RequestInfoFactory
-	latest atomic.Pointer[routes]
+	latest  atomic.Pointer[routes]
 	paths   *http.ServeMux // what is not a resource
 	flows   *flow.Controller
 	metrics metrics

@@ -18,6 +18,9 @@ func (c *call) table(listMeta metav1.ListMeta, objects []store.Object) (*metav1.
 	if include != metav1.IncludeNone && include != metav1.IncludeMetadata && include != metav1.IncludeObject {
 		return nil, apierrors.NewBadRequest("includeObject must be None, Metadata or Object")
 	}
+	if c.route.kind == nil && c.route.verbs["list"] == nil {
+		return nil, errNotAcceptable("the resource " + c.route.GroupResource().String() + " cannot be shown as a table")
+	}
 	columns := []kinds.Column[store.Object]{kinds.NameColumn[store.Object](), kinds.CreatedAtColumn[store.Object]()}
 	if c.route.servesKind() {
 		columns = c.route.kind.Columns

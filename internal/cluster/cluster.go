@@ -23,12 +23,14 @@ import (
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/controllers"
+	"github.com/proa-project/proa/internal/custom"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/scheduler"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/pebbledisk"
+	"github.com/proa-project/proa/internal/webhook"
 )
 
 // The cluster's address plan.
@@ -102,7 +104,7 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		}
 	}()
 
-	served := catalog.Builtin()
+	served := kinds.NewSet(append(catalog.Builtin().Served(), custom.DefinitionKind())...)
 	if err := c.loadSecurity(served); err != nil {
 		return nil, err
 	}
@@ -126,7 +128,9 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if err := c.open(served); err != nil {
 		return nil, err
 	}
-	c.registry = registry.New(c.store, served, admission.Default(), config.Clock)
+	if err := c.openRegistry(served); err != nil {
+		return nil, err
+	}
 	if err := c.bootstrap(); err != nil {
 		return nil, err
 	}
@@ -172,6 +176,19 @@ func (c *Cluster) open(served *kinds.Set) error {
 		return err
 	})
 	return loading.Wait()
+}
+
+func (c *Cluster) openRegistry(builtin *kinds.Set) error {
+	caller := webhook.NewCaller(c.store, c.config.Dial)
+	c.release = append(c.release, func() error { caller.Close(); return nil })
+	served, err := custom.NewCatalog(builtin, c.store, caller, c.config.Log)
+	if err != nil {
+		return err
+	}
+	policy := admission.Default()
+	policy.Mutators = slices.Insert(policy.Mutators, 0, custom.KeepOutOfDeleted)
+	c.registry = registry.New(c.store, served, policy, c.config.Clock)
+	return nil
 }
 
 func (c *Cluster) runControllers() {

@@ -109,7 +109,11 @@ func (c *Catalog) shadowed(crd *definition) bool {
 }
 
 func (c *Catalog) compile(crd *definition) (*compiled, error) {
-	edition := fmt.Sprint(crd.UID, crd.Generation, crd.Status.AcceptedNames)
+	generation := crd.Generation
+	if crd.DeletionTimestamp != nil {
+		generation-- // deleting raised it, but watchers must stay to see the objects go
+	}
+	edition := fmt.Sprint(crd.UID, generation, crd.Status.AcceptedNames)
 	if known := c.compiled[crd.Name]; known != nil && known.edition == edition {
 		return known, nil
 	}

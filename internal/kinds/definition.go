@@ -121,8 +121,8 @@ type Subresource[T store.Object] struct {
 type Scale[T store.Object] struct {
 	// Path leads to the desired number, if that is not spec.replicas.
 	Path []string
-	Get func(object T) (desired, current int32, selector *metav1.LabelSelector)
-	Set func(object T, desired int32)
+	Get  func(object T) (desired, current int32, selector *metav1.LabelSelector)
+	Set  func(object T, desired int32)
 }
 
 // Column is one column of the table that `kubectl get` prints.

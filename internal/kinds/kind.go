@@ -113,8 +113,8 @@ func erase[T store.Object](d Definition[T]) Definition[store.Object] {
 	if d.Scale != nil {
 		e.Scale = &Scale[store.Object]{
 			Path: d.Scale.Path,
-			Get: func(object store.Object) (int32, int32, *metav1.LabelSelector) { return d.Scale.Get(object.(T)) },
-			Set: func(object store.Object, desired int32) { d.Scale.Set(object.(T), desired) },
+			Get:  func(object store.Object) (int32, int32, *metav1.LabelSelector) { return d.Scale.Get(object.(T)) },
+			Set:  func(object store.Object, desired int32) { d.Scale.Set(object.(T), desired) },
 		}
 	}
 	for name, value := range d.Fields {

@@ -22,7 +22,6 @@ type Set struct {
 // order in which clients prefer their groups and versions.
 func NewSet(served ...*Kind) *Set {
 	s := &Set{
-		served:     slices.Clip(served),
 		byResource: map[schema.GroupVersionResource]*Kind{},
 		byKind:     map[schema.GroupKind]*Kind{},
 		byType:     map[reflect.Type]*Kind{},

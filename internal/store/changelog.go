@@ -10,10 +10,10 @@ import (
 	"weak"
 )
 
-// A resource's change log keeps this much.
 const (
-	logAge   = 5 * time.Minute
-	logBytes = 32 << 20
+	// HistoryAge is how long a resource's change log keeps a change, if it has room.
+	HistoryAge = 5 * time.Minute
+	logBytes   = 32 << 20
 )
 
 // ErrFutureRevision reports a read at a revision that the store has not reached.
@@ -79,7 +79,7 @@ func (l *changeLog) add(change *Change, now time.Time) {
 	change.at = now
 	l.changes = append(l.changes, change)
 	l.bytes += change.Last().size
-	for len(l.changes) > 1 && (l.bytes > logBytes || now.Sub(l.changes[0].at) > logAge) {
+	for len(l.changes) > 1 && (l.bytes > logBytes || now.Sub(l.changes[0].at) > HistoryAge) {
 		l.floor = l.changes[0].Revision
 		l.bytes -= l.changes[0].Last().size
 		l.changes[0] = nil

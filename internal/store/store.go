@@ -23,7 +23,7 @@ type Store struct {
 	backend Backend
 	clock   clock.Clock
 	sharer  sharer
-	opened int64 // the revision at which the store was opened
+	opened  int64 // the revision at which the store was opened
 
 	current atomic.Pointer[Snapshot]
 	// delivered is the revision up to which watchers have been given their changes.

@@ -18,7 +18,7 @@ const internal = "github.com/proa-project/proa/internal/"
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
 	"cli":     "cluster node runtime network safefs version",
-	"cluster": "webhook apiserver admission auth controllers scheduler registry kinds store version",
+	"cluster": "custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"apiserver":   "auth registry kinds store apischema version",
 	"admission":   "webhook auth quota registry kinds store version",
@@ -27,7 +27,7 @@ var mayImport = map[string]string{
 	"auth":        "store",
 	"webhook":     "store",
 	"quota":       "kinds store",
-	"custom": "webhook registry kinds store apischema",
+	"custom":      "webhook registry kinds store apischema",
 	"registry":    "kinds store apischema",
 	"kinds":       "store",
 	"store":       "",

@@ -15,8 +15,9 @@ import (
 	"slices"
 	"strings"
 
-	_ "k8s.io/api/core/v1" // these two keep the modules that are described in go.mod
+	_ "k8s.io/api/core/v1" // these keep the modules that are described in go.mod
 	_ "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	_ "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/kube-openapi/pkg/builder3/util"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/schemamutation"

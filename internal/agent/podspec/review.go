@@ -3,8 +3,8 @@ package podspec
 import (
 	"fmt"
 	"maps"
-	"reflect"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 

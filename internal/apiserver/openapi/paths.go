@@ -19,10 +19,10 @@ type Resource struct {
 	Namespaced  bool
 	Verbs       []string
 	// Parent is the kind of the resource itself; Kind and Model are those of the bodies.
-	Parent string
-	Kind   schema.GroupVersionKind
-	Model  string
-	ListKind string
+	Parent     string
+	Kind       schema.GroupVersionKind
+	Model      string
+	ListKind   string
 	PatchTypes []types.PatchType
 	// Schemas, for a model that is not built in, returns its schema and its list's.
 	Schemas func(refPrefix string) (map[string]json.RawMessage, error)
@@ -136,7 +136,7 @@ func (r Resource) operations() (operations []operation) {
 			add("patch"+group+subject, operation{
 				path: item, method: "patch", body: patchModel,
 				parameters: slices.Concat(named, writeParameters, []parameter{query("force", "boolean", "Let an apply take fields from other managers.")}),
-				bodyTypes: patchTypes,
+				bodyTypes:  patchTypes,
 			})
 		case "delete":
 			add("delete"+group+subject, operation{path: item, method: "delete", parameters: slices.Concat(named, deleteParameters), body: deleteModel, response: statusModel})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/admissionregistration"
+	"github.com/proa-project/proa/internal/kinds/apiregistration"
 	"github.com/proa-project/proa/internal/kinds/apps"
 	"github.com/proa-project/proa/internal/kinds/autoscaling"
 	"github.com/proa-project/proa/internal/kinds/batch"
@@ -32,6 +33,7 @@ func Builtin() *kinds.Set {
 	event := legacy[slices.IndexFunc(legacy, func(k *kinds.Kind) bool { return k.Name == "Event" })]
 	return kinds.NewSet(slices.Concat(
 		legacy,
+		apiregistration.Kinds(),
 		apps.Kinds(),
 		events.Kinds(event),
 		autoscaling.Kinds(),

@@ -1,6 +1,7 @@
 package podspec
 
 import (
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -130,7 +131,11 @@ func validatePodCertificate(f check.Field, s *corev1.PodCertificateProjection) {
 		if domain, _, _ := strings.Cut(s.SignerName, "/"); domain == "kubernetes.io" || strings.HasSuffix(domain, ".kubernetes.io") {
 			longest = day
 		}
-		check.Between(f.Child("maxExpirationSeconds"), *seconds, hour, longest)
+		if f := f.Child("maxExpirationSeconds"); *seconds < hour {
+			f.Invalid(*seconds, fmt.Sprint("if provided, maxExpirationSeconds must be >= ", hour))
+		} else if *seconds > longest {
+			f.Invalid(*seconds, fmt.Sprint("if provided, maxExpirationSeconds must be <= ", longest))
+		}
 	}
 	for key := range s.UserAnnotations {
 		f.Add(validation.IsDomainPrefixedKey(f.Child("userAnnotations").Path(), strings.ToLower(key)))
