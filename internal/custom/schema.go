@@ -122,7 +122,7 @@ func (s *versionSchema) validate(o, old object) (errs field.ErrorList) {
 	if rules == nil {
 		return errs
 	}
-	if slices.ContainsFunc(errs, breaksRules) {
+	if o.Name == "" || slices.ContainsFunc(errs, breaksRules) { // rules may count on a name too
 		return append(errs, field.Invalid(nil, nil, "some validation rules were not checked because the object was invalid; correct the existing errors to complete validation"))
 	}
 	broken, _ := rules.Validate(ctx, nil, parsed.structure, content, before, celconfig.RuntimeCELCostBudget, ratchet...)
