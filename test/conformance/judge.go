@@ -23,6 +23,10 @@ func judge(ctx context.Context, o *options, s suite, work workDir) (int, error) 
 	if specs = slices.DeleteFunc(specs, func(s spec) bool { return !o.selects(s.name) }); len(specs) == 0 {
 		return 0, fmt.Errorf("none of the %d conformance specs matches -focus and -skip", r.total)
 	}
+	earlier, err := loadJUnit(o.with)
+	if err != nil {
+		return 0, err
+	}
 	if err := clearResults(o.results); err != nil {
 		return 0, err
 	}
@@ -48,6 +52,7 @@ func judge(ctx context.Context, o *options, s suite, work workDir) (int, error) 
 	run := runner{options: o, suite: s, cluster: c, images: r.images}
 	var runErr error
 	r.results, runErr = run.all(ctx, specs)
+	r.include(earlier)
 	// The last line printed is the count, so trouble is told before it.
 	trouble := errors.Join(runErr, c.reset(), r.saveJUnit(filepath.Join(o.results, "junit.xml")))
 	if trouble == nil && o.writeDoc {

@@ -2,7 +2,10 @@ package main
 
 import (
 	"encoding/xml"
+	"fmt"
 	"os"
+	"path/filepath"
+	"time"
 )
 
 type junitSuite struct {
@@ -50,4 +53,29 @@ func (r *report) saveJUnit(path string) error {
 		return err
 	}
 	return os.WriteFile(path, append([]byte(xml.Header), text...), 0o644)
+}
+
+// loadJUnit returns the results of earlier runs, by the name of their spec.
+func loadJUnit(dirs []string) (map[string]result, error) {
+	results := map[string]result{}
+	for _, dir := range dirs {
+		var s junitSuite
+		text, err := os.ReadFile(filepath.Join(dir, "junit.xml"))
+		if err == nil {
+			err = xml.Unmarshal(text, &s)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("reading the results in %s: %w", dir, err)
+		}
+		for _, c := range s.Cases {
+			res := result{name: c.Name, outcome: passed, took: time.Duration(c.Seconds * float64(time.Second))}
+			if c.Failure != nil {
+				res.outcome, res.cause = failed, c.Failure.Text
+			} else if c.Skipped != nil {
+				res.outcome, res.cause = notRun, c.Skipped.Text
+			}
+			results[c.Name] = res
+		}
+	}
+	return results, nil
 }

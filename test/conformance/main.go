@@ -35,6 +35,7 @@ type options struct {
 	writeDoc    bool
 	proa        string
 	results     string
+	with        []string
 }
 
 func parseOptions() (*options, error) {
@@ -48,6 +49,11 @@ func parseOptions() (*options, error) {
 	flag.BoolVar(&o.writeDoc, "write-doc", false, "put the result into docs/conformance.md")
 	flag.StringVar(&o.proa, "proa", "", "test the program in `FILE`, and do not build one")
 	flag.StringVar(&o.results, "results", "results", "write JUnit and logs into `DIR`")
+	flag.Func("with", "for specs that are not run, count the results in `DIR`; the last one given wins", func(dir string) error {
+		dir, err := filepath.Abs(dir)
+		o.with = append(o.with, dir)
+		return err
+	})
 	flag.Parse()
 	switch {
 	case flag.NArg() > 0:

@@ -138,3 +138,15 @@ func (r *report) summary() string {
 	fmt.Fprintf(&b, "\n%s\n", count(r.results))
 	return b.String()
 }
+
+// include adds the earlier results of the specs that this run left out.
+func (r *report) include(earlier map[string]result) {
+	for _, res := range r.results {
+		delete(earlier, res.name)
+	}
+	r.results = slices.AppendSeq(r.results, maps.Values(earlier))
+	slices.SortFunc(r.results, func(a, b result) int { return cmp.Compare(a.name, b.name) })
+	if len(r.results) == r.total {
+		r.focus, r.skip = "", ""
+	}
+}

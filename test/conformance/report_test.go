@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -134,5 +135,22 @@ func TestJUnit(t *testing.T) {
 	if got.Tests != 4 || got.Failures != 2 || got.Skipped != 1 || got.Cases[0].Failure != nil ||
 		got.Cases[1].Failure.Headline != "wanted `<1>`" || got.Cases[3].Skipped.Text != "It needs two nodes." {
 		t.Errorf("got:\n%s", text)
+	}
+}
+
+func TestEarlierResultsFillTheGaps(t *testing.T) {
+	dir := t.TempDir()
+	first := report{results: []result{{name: "a", outcome: failed, cause: "why"}, {name: "b", outcome: failed, cause: "why"}}}
+	if err := first.saveJUnit(filepath.Join(dir, "junit.xml")); err != nil {
+		t.Fatal(err)
+	}
+	earlier, err := loadJUnit([]string{dir})
+	if err != nil {
+		t.Fatal(err)
+	}
+	second := report{total: 2, focus: "b", results: []result{{name: "b", outcome: passed}}}
+	second.include(earlier)
+	if want := []result{first.results[0], {name: "b", outcome: passed}}; !slices.Equal(second.results, want) || second.focus != "" {
+		t.Errorf("got %v with focus %q, want %v with none", second.results, second.focus, want)
 	}
 }
