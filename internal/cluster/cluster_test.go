@@ -97,3 +97,27 @@ func TestSystemObjectsComeBack(t *testing.T) {
 		}
 	}
 }
+
+// TestEveryFormatOpens reads data folders that releases wrote. They are never rewritten.
+func TestEveryFormatOpens(t *testing.T) {
+	folders := must(filepath.Glob("testdata/format-*"))
+	if len(folders) == 0 {
+		t.Fatal("there is no data folder to open")
+	}
+	for _, folder := range folders {
+		dir := t.TempDir()
+		if err := os.CopyFS(dir, os.DirFS(folder)); err != nil {
+			t.Fatal(err)
+		}
+		api := clustertest.StartWith(t, cluster.Config{DataDir: dir}).Client.Discovery().RESTClient()
+		for path, want := range map[string]string{
+			"/api/v1/namespaces/hello/configmaps/site":       "Hello from Proa",
+			"/apis/apps/v1/namespaces/hello/deployments/web": `"replicas":3`,
+			"/apis/example.test/v1/widgets/kept":             `"size":7`,
+		} {
+			if got, err := api.Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(t.Context()); !strings.Contains(string(got), want) {
+				t.Errorf("%s: %s is %s (%v), without %s", folder, path, got, err, want)
+			}
+		}
+	}
+}

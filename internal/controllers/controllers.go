@@ -104,6 +104,7 @@ func builtin(config Config) []control.Runnable {
 		protection.Volumes(),
 		protection.AttributesClasses(),
 		definitions.New(),
+		definitions.Migrator(),
 		deployment.New(),
 		replicaset.New(),
 		endpointslice.New(),

@@ -11,7 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	migrationv1 "k8s.io/api/storagemigration/v1"
 	v1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -213,4 +215,29 @@ func TestConversionWebhook(t *testing.T) {
 			step{"POST " + widgetsV2, "", "metadata: {name: sly}", 500, "must be the same object"},
 		)
 	}
+}
+
+func TestStorageVersionMigration(t *testing.T) {
+	c := clustertest.Start(t)
+	const operations, widget = "application/json-patch+json", definitions + "/widgets.example.test"
+	dropV1 := `[{"op":"remove","path":"/spec/versions/0"}]`
+	migrations := c.Client.StoragemigrationV1().StorageVersionMigrations()
+	events := must(migrations.Watch(t.Context(), metav1.ListOptions{}))
+	defer events.Stop()
+	play(t, c.Config,
+		define("null"),
+		step{"POST " + widgets, "", "{metadata: {name: a}, spec: {size: 3}}", 201, ""},
+		step{"PATCH " + widget, operations, `[{"op":"replace","path":"/spec/versions/0/storage","value":false},{"op":"replace","path":"/spec/versions/1/storage","value":true}]`, 200, `"storedVersions":["v1","v2"]`},
+		step{"PATCH " + widget, operations, dropV1, 422, "storedVersions"},
+		step{"POST /apis/storagemigration.k8s.io/v1/storageversionmigrations", "", "{metadata: {name: m}, spec: {resource: {group: example.test, resource: widgets}}}", 201, ""},
+	)
+	for event := range events.ResultChan() {
+		if meta.IsStatusConditionTrue(event.Object.(*migrationv1.StorageVersionMigration).Status.Conditions, "Succeeded") {
+			break
+		}
+	}
+	play(t, c.Config,
+		step{"PATCH " + widget, operations, dropV1, 200, `"storedVersions":["v2"]`},
+		step{"PATCH " + widgetsV2 + "/a", merge, `{"spec":{"shade":"red"}}`, 200, `"spec":{"shade":"red","size":3}`},
+	)
 }

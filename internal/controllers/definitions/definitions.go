@@ -1,4 +1,5 @@
-// Package definitions finishes the deletion of CustomResourceDefinitions.
+// Package definitions looks after CustomResourceDefinitions: it finishes their
+// deletion, and moves their objects to a new storage version.
 package definitions
 
 import (

@@ -17,7 +17,7 @@ func Kinds() []*kinds.Kind { return []*kinds.Kind{migration()} }
 func migration() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*migrationv1.StorageVersionMigration]{
 		Names:    kinds.Names{GroupVersion: migrationv1.SchemeGroupVersion, Plural: "storageversionmigrations"},
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: "no objects are rewritten"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Write:    kinds.Rules[*migrationv1.StorageVersionMigration]{Validate: check.With(validateMigration)},
 		Columns: []kinds.Column[*migrationv1.StorageVersionMigration]{
 			kinds.NameColumn[*migrationv1.StorageVersionMigration](),
