@@ -44,6 +44,9 @@ func (s *Server) serveMetrics() {
 		"major": version.Major, "minor": version.Minor, "git_version": version.Git,
 		"go_version": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH,
 	}}).Set(1)
+	add.NewCounterFunc(prometheus.CounterOpts{
+		Name: "apiserver_webhooks_x509_missing_san_total", Help: "Calls to webhooks whose certificate has no Subject Alternative Name.",
+	}, func() float64 { return float64(s.WebhooksMissingSAN()) })
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), prometheus.CollectorFunc(s.collectObjects))
 
 	checked := promauto.With(slis).NewCounterVec(prometheus.CounterOpts{Name: "kubernetes_healthchecks_total", Help: "Results of health checks."}, []string{"name", "type", "status"})

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -111,6 +110,9 @@ func (c *call) streamedPod() (*corev1.Pod, error) {
 func (c *call) portForward() error {
 	pod, err := c.streamedPod()
 	if err == nil {
+		err = c.admitPortForward()
+	}
+	if err == nil {
 		c.forward(pod.Spec.NodeName, "/portForward/"+pod.Namespace+"/"+pod.Name, url.Values{corev1.PortHeader: c.query["ports"]})
 	}
 	return err
@@ -129,11 +131,14 @@ func (c *call) exec() error {
 	if c.route.subresource == "exec" && len(c.query[corev1.ExecCommandParam]) == 0 {
 		return apierrors.NewBadRequest("a command must be given")
 	}
+	if err := c.admitExec(container); err != nil {
+		return err
+	}
 	query := url.Values{corev1.ExecCommandParam: c.query[corev1.ExecCommandParam]}
 	for ours, nodes := range map[string]string{
 		"stdin": corev1.ExecStdinParam, "stdout": corev1.ExecStdoutParam, "stderr": corev1.ExecStderrParam, "tty": corev1.ExecTTYParam,
 	} {
-		if value := c.query.Get(ours); value != "" && value != "0" && !strings.EqualFold(value, "false") {
+		if c.streamWanted(ours) {
 			query.Set(nodes, "1")
 		}
 	}

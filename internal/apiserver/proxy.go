@@ -57,6 +57,9 @@ func (c *call) proxyTo(target url.URL, id string) error {
 		c.send(http.StatusMovedPermanently, "text/plain", nil)
 		return nil
 	}
+	if err := c.admitProxy(rest); err != nil {
+		return err
+	}
 	target.Path, target.RawQuery = cmp.Or(rest, "/"), c.r.URL.RawQuery
 
 	var transport http.RoundTripper = c.pods

@@ -38,6 +38,8 @@ type Config struct {
 	DialNode func(ctx context.Context, node string) (net.Conn, error)
 	// Dial connects to an address on the pod network.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// WebhooksMissingSAN counts the calls to webhooks whose certificate had only a Common Name.
+	WebhooksMissingSAN func() uint64
 	// Checks make up the server's health.
 	Checks []Check
 	Clock  clock.WithTicker

@@ -20,7 +20,7 @@ import (
 // request describes the call to the registry.
 func (c *call) request() registry.Request {
 	return registry.Request{
-		Kind: c.route.kind, Key: c.key(), Subresource: c.route.subresource,
+		Kind: c.route.kind, Form: c.route.kind, Key: c.key(), Subresource: c.route.subresource,
 		User: c.user, Manager: cmp.Or(c.query.Get("fieldManager"), managerOf(c.r.UserAgent())),
 		DryRun: c.query.Has("dryRun"),
 		// A PUT or PATCH that turns out to create needs the right to.

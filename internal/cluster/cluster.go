@@ -56,6 +56,10 @@ type Config struct {
 	Audit      AuditConfig
 	// EncryptionFile is the path of an EncryptionConfiguration. Empty encrypts nothing.
 	EncryptionFile string
+	// DisabledControllers names the controllers to leave out. See controllers.Names.
+	DisabledControllers []string
+	// NoScheduler leaves pods unbound, for another scheduler to place.
+	NoScheduler bool
 	// Dial connects to an address on the pod network. Nil dials it directly.
 	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
 	Log   *slog.Logger     // nil for silence
@@ -70,6 +74,7 @@ type Cluster struct {
 	tokens    *authn.Tokens
 	store     *store.Store
 	registry  *registry.Registry
+	webhooks  *webhook.Caller
 	server    *http.Server
 	address   netip.AddrPort // that the server listens on
 	nodes     *localNodes
@@ -93,6 +98,9 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	config.Clock = cmp.Or[clock.WithTicker](config.Clock, clock.RealClock{})
 	if config.Dial == nil {
 		config.Dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+	}
+	if err := (controllers.Config{Disabled: config.DisabledControllers}).Validate(); err != nil {
+		return nil, err
 	}
 	c := &Cluster{config: config, nodes: newLocalNodes(config.Log)}
 	ctx, c.stop = context.WithCancel(ctx)
@@ -129,12 +137,6 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		return nil, err
 	}
 	if err := c.openRegistry(served); err != nil {
-		return nil, err
-	}
-	if err := c.bootstrap(); err != nil {
-		return nil, err
-	}
-	if err := c.installPolicy(); err != nil {
 		return nil, err
 	}
 	if c.tokens, err = authn.NewTokens(c.authority.TokenKey(), c.store, config.Clock); err != nil {
@@ -178,14 +180,23 @@ func (c *Cluster) open(served *kinds.Set) error {
 	return loading.Wait()
 }
 
+// openRegistry sets up the write path, and creates the objects that every cluster has.
 func (c *Cluster) openRegistry(builtin *kinds.Set) error {
-	caller := webhook.NewCaller(c.store, c.config.Dial)
-	c.release = append(c.release, func() error { caller.Close(); return nil })
-	served, err := custom.NewCatalog(builtin, c.store, caller, c.config.Log)
+	c.webhooks = webhook.NewCaller(c.store, c.config.Dial)
+	c.release = append(c.release, func() error { c.webhooks.Close(); return nil })
+	served, err := custom.NewCatalog(builtin, c.store, c.webhooks, c.config.Log)
 	if err != nil {
 		return err
 	}
-	policy := admission.Default()
+	// No webhook is asked about these: it may be unable to answer until the cluster has started.
+	c.registry = registry.New(c.store, served, admission.Default(), c.config.Clock)
+	if err := c.bootstrap(); err != nil {
+		return err
+	}
+	if err := c.installPolicy(); err != nil {
+		return err
+	}
+	policy := admission.Extended(c.webhooks, served.Kinds)
 	policy.Mutators = slices.Insert(policy.Mutators, 0, custom.KeepOutOfDeleted)
 	c.registry = registry.New(c.store, served, policy, c.config.Clock)
 	return nil
@@ -198,9 +209,13 @@ func (c *Cluster) runControllers() {
 			RootCA:       c.authority.CertificatePEM(),
 			Sign:         c.authority.Sign,
 			IssueToken:   c.tokens.IssueForSecret,
+			Disabled:     c.config.DisabledControllers,
 			ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(ClusterCIDR)},
 		})
 	})
+	if c.config.NoScheduler {
+		return
+	}
 	c.parts.Go(func() error {
 		return scheduler.Run(c.ctx, scheduler.Config{Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log})
 	})
@@ -208,11 +223,12 @@ func (c *Cluster) runControllers() {
 
 func (c *Cluster) serveAPI(listener net.Listener) {
 	c.server = c.newServer(apiserver.New(apiserver.Config{
-		Registry:      c.registry,
-		Authenticator: &authn.Authenticator{Roots: c.authority.Pool(), Tokens: c.tokens, OIDC: c.security.oidc, Clock: c.config.Clock},
-		Audit:         c.security.audit,
-		DialNode:      c.nodes.dial,
-		Dial:          c.config.Dial,
+		Registry:           c.registry,
+		Authenticator:      &authn.Authenticator{Roots: c.authority.Pool(), Tokens: c.tokens, OIDC: c.security.oidc, Clock: c.config.Clock},
+		Audit:              c.security.audit,
+		DialNode:           c.nodes.dial,
+		Dial:               c.config.Dial,
+		WebhooksMissingSAN: c.webhooks.MissingSAN,
 		Checks: []apiserver.Check{
 			{Name: "etcd", Component: "etcd-0", Run: c.store.Healthy}, // named as monitoring expects
 			// A part that fails ends the context.

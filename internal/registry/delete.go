@@ -40,7 +40,7 @@ func (r *Registry) delete(ctx context.Context, request Request, options metav1.D
 		if err := checkPreconditions(request, options.Preconditions, previous.Object); err != nil {
 			return err
 		}
-		attempt := &Attempt{Request: request, Operation: Deleting, Old: previous.Object, Snapshot: snapshot}
+		attempt := &Attempt{Request: request, Operation: Deleting, Old: previous.Object, Options: &options, Snapshot: snapshot}
 		if err := admit(ctx, attempt); err != nil {
 			return err
 		}

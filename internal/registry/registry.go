@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/clock"
 
@@ -59,6 +60,8 @@ func (r *Registry) Kinds() *kinds.Set { return r.kinds.Kinds() }
 // Request says who writes to what.
 type Request struct {
 	Kind *kinds.Kind
+	// Form, if set, is Kind as the client named it. Admission sees the stored one in Kind.
+	Form *kinds.Kind
 	// Key has no name when an object is created; the object brings its own.
 	Key         store.Key
 	Subresource string
@@ -77,9 +80,10 @@ type Operation string
 
 // The operations, spelled as in admission rules.
 const (
-	Creating Operation = "CREATE"
-	Updating Operation = "UPDATE"
-	Deleting Operation = "DELETE"
+	Creating   Operation = "CREATE"
+	Updating   Operation = "UPDATE"
+	Deleting   Operation = "DELETE"
+	Connecting Operation = "CONNECT"
 )
 
 // Attempt is a write as admission sees it. A write that loses a race is
@@ -93,6 +97,8 @@ type Attempt struct {
 	// Old is the complete stored object, or nil for a creation.
 	Old      store.Object
 	Snapshot *store.Snapshot
+	// Options are those of a deletion or a connection.
+	Options runtime.Object
 	// Guards are what a plugin needs to be still true when the write commits.
 	Guards []store.Guard
 	// Companions are committed with Object or not at all. Each is of another resource.
@@ -125,6 +131,8 @@ type Admission struct {
 	Mutators []Plugin
 	// Validators see the object as it will be stored, and must not change it.
 	Validators []Plugin
+	// Connectors alone see connections, such as exec, which have neither Object nor Old.
+	Connectors []Plugin
 }
 
 // Admit runs all of admission on a request that has no place on the rest of the
@@ -134,6 +142,11 @@ func (r *Registry) Admit(ctx context.Context, attempt *Attempt) error {
 		return err
 	}
 	return admit(ctx, r.admission.Validators, attempt)
+}
+
+// AdmitConnection runs admission on a connection. Its options must name their kind.
+func (r *Registry) AdmitConnection(ctx context.Context, request Request, options runtime.Object) error {
+	return admit(ctx, r.admission.Connectors, &Attempt{Request: request, Operation: Connecting, Options: options, Snapshot: r.store.Snapshot()})
 }
 
 func admit(ctx context.Context, plugins []Plugin, attempt *Attempt) error {

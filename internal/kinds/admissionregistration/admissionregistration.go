@@ -1,5 +1,5 @@
 // Package admissionregistration describes the kinds of the API group
-// "admissionregistration.k8s.io". Their CEL expressions are not compiled.
+// "admissionregistration.k8s.io".
 package admissionregistration
 
 import (
@@ -91,15 +91,3 @@ func validateResources(f check.Field, resources []string) {
 		f.Invalid(resources, "must not specify resources that '*' or '*/*' covers")
 	}
 }
-
-func validateConditions(f check.Field, conditions []admissionv1.MatchCondition) {
-	f.MaxItems(len(conditions), 64)
-	var seen check.Seen[string]
-	check.Each(f, conditions, func(f check.Field, c admissionv1.MatchCondition) {
-		f.Child("name").Mandatory(c.Name, content.IsLabelKey)
-		seen.Unique(f.Child("name"), c.Name)
-		validateExpression(f.Child("expression"), c.Expression)
-	})
-}
-
-func validateExpression(f check.Field, expression string) { f.Present(strings.TrimSpace(expression)) }

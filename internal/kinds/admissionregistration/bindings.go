@@ -14,17 +14,17 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
-const bindingInert = "its policy is not applied to requests"
-
 func validatingBinding() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*admissionv1.ValidatingAdmissionPolicyBinding]{
 		Names:    names("validatingadmissionpolicybindings"),
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: bindingInert},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default:  func(b *admissionv1.ValidatingAdmissionPolicyBinding) { defaultMatch(b.Spec.MatchResources) },
 		Write: kinds.Rules[*admissionv1.ValidatingAdmissionPolicyBinding]{Validate: check.With(func(root check.Field, b, _ *admissionv1.ValidatingAdmissionPolicyBinding) {
 			validateBinding(root.Child("spec"), b.Spec.PolicyName, b.Spec.ParamRef, b.Spec.MatchResources)
 			validateActions(root.Child("spec").Child("validationActions"), b.Spec.ValidationActions)
-		})},
+		}), Warn: func(b, _ *admissionv1.ValidatingAdmissionPolicyBinding) []string {
+			return check.Unless(!slices.Contains(b.Spec.ValidationActions, admissionv1.Audit), "Proa does not act on the validation action Audit")
+		}},
 		SpecChanged: func(b, old *admissionv1.ValidatingAdmissionPolicyBinding) bool {
 			return !check.Equal(&b.Spec, &old.Spec)
 		},
@@ -35,7 +35,7 @@ func validatingBinding() *kinds.Kind {
 func mutatingBinding() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*admissionv1.MutatingAdmissionPolicyBinding]{
 		Names:    names("mutatingadmissionpolicybindings"),
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: bindingInert},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default:  func(b *admissionv1.MutatingAdmissionPolicyBinding) { defaultMatch(b.Spec.MatchResources) },
 		Write: kinds.Rules[*admissionv1.MutatingAdmissionPolicyBinding]{Validate: check.With(func(root check.Field, b, _ *admissionv1.MutatingAdmissionPolicyBinding) {
 			validateBinding(root.Child("spec"), b.Spec.PolicyName, b.Spec.ParamRef, b.Spec.MatchResources)

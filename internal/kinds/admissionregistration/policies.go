@@ -9,20 +9,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/admissionregistration/expression"
 	"github.com/proa-project/proa/internal/kinds/check"
 )
-
-const policyInert = "its expressions are neither compiled nor applied to requests"
 
 func validatingPolicy() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*admissionv1.ValidatingAdmissionPolicy]{
 		Names:    names("validatingadmissionpolicies"),
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: policyInert},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default: func(p *admissionv1.ValidatingAdmissionPolicy) {
 			kinds.FillPointer(&p.Spec.FailurePolicy, admissionv1.Fail)
 			defaultMatch(p.Spec.MatchConstraints)
 		},
-		Write:       kinds.Rules[*admissionv1.ValidatingAdmissionPolicy]{Validate: check.With(validateValidatingPolicy)},
+		Write:       kinds.Rules[*admissionv1.ValidatingAdmissionPolicy]{Validate: check.With(validateValidatingPolicy), Warn: warnOfAnnotations},
 		SpecChanged: func(p, old *admissionv1.ValidatingAdmissionPolicy) bool { return !check.Equal(&p.Spec, &old.Spec) },
 		Columns: []kinds.Column[*admissionv1.ValidatingAdmissionPolicy]{
 			kinds.NameColumn[*admissionv1.ValidatingAdmissionPolicy](),
@@ -39,7 +38,7 @@ func validatingPolicy() *kinds.Kind {
 func mutatingPolicy() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*admissionv1.MutatingAdmissionPolicy]{
 		Names:    names("mutatingadmissionpolicies"),
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: policyInert},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default: func(p *admissionv1.MutatingAdmissionPolicy) {
 			kinds.FillPointer(&p.Spec.FailurePolicy, admissionv1.Fail)
 			defaultMatch(p.Spec.MatchConstraints)
@@ -62,8 +61,8 @@ func paramKindCell(kind *admissionv1.ParamKind) string {
 	return kind.APIVersion + "/" + kind.Kind
 }
 
-// validatePolicy checks the fields that both kinds of policy have.
-func validatePolicy(f check.Field, spec *admissionv1.ValidatingAdmissionPolicySpec) {
+// validatePolicy checks the fields that both kinds of policy have, and returns what validateScope does.
+func validatePolicy(f check.Field, spec *admissionv1.ValidatingAdmissionPolicySpec, mutates bool) *expression.Scope {
 	check.OneOfIfSet(f.Child("failurePolicy"), spec.FailurePolicy, admissionv1.Fail, admissionv1.Ignore)
 	if kind := spec.ParamKind; kind != nil {
 		f.Child("paramKind").Child("apiVersion").Mandatory(kind.APIVersion, groupVersion)
@@ -75,11 +74,7 @@ func validatePolicy(f check.Field, spec *admissionv1.ValidatingAdmissionPolicySp
 		f.Child("resourceRules").NotEmpty(len(match.ResourceRules))
 		validateMatch(f, match)
 	}
-	validateConditions(f.Child("matchConditions"), spec.MatchConditions)
-	check.Each(f.Child("variables"), spec.Variables, func(f check.Field, v admissionv1.Variable) {
-		f.Child("name").Mandatory(v.Name, content.IsCIdentifier)
-		validateExpression(f.Child("expression"), v.Expression)
-	})
+	return validateScope(f, spec, mutates)
 }
 
 func groupVersion(value string) []string {
@@ -91,16 +86,19 @@ func groupVersion(value string) []string {
 
 func validateValidatingPolicy(root check.Field, p, _ *admissionv1.ValidatingAdmissionPolicy) {
 	f, spec := root.Child("spec"), &p.Spec
-	validatePolicy(f, spec)
+	scope := validatePolicy(f, spec, false)
+	if scope == nil {
+		return
+	}
 	if len(spec.Validations)+len(spec.AuditAnnotations) == 0 {
 		const either = "validations or auditAnnotations must contain at least one item"
 		f.Child("validations").Required(either)
 		f.Child("auditAnnotations").Required(either)
 	}
 	check.Each(f.Child("validations"), spec.Validations, func(f check.Field, v admissionv1.Validation) {
-		validateExpression(f.Child("expression"), v.Expression)
+		validateExpression(f.Child("expression"), scope, expression.Bool(v.Expression))
 		if v.MessageExpression != "" {
-			validateExpression(f.Child("messageExpression"), v.MessageExpression)
+			validateExpression(f.Child("messageExpression"), scope.ForMessages(), expression.Text(v.MessageExpression))
 		}
 		if message := strings.TrimSpace(v.Message); v.Message != "" && (message == "" || strings.Contains(message, "\n")) {
 			f.Child("message").Invalid(v.Message, "must be one line of text")
@@ -112,9 +110,13 @@ func validateValidatingPolicy(root check.Field, p, _ *admissionv1.ValidatingAdmi
 	check.Each(f.Child("auditAnnotations"), spec.AuditAnnotations, func(f check.Field, a admissionv1.AuditAnnotation) {
 		f.Child("key").Is(p.Name+"/"+a.Key, content.IsLabelKey)
 		keys.Unique(f.Child("key"), a.Key)
-		validateExpression(f.Child("valueExpression"), a.ValueExpression)
+		validateExpression(f.Child("valueExpression"), scope, expression.OptionalText(a.ValueExpression))
 		f.Child("valueExpression").MaxBytes(len(a.ValueExpression), 5<<10)
 	})
+}
+
+func warnOfAnnotations(p, _ *admissionv1.ValidatingAdmissionPolicy) []string {
+	return check.Unless(len(p.Spec.AuditAnnotations) == 0, "Proa does not act on spec.auditAnnotations")
 }
 
 func validatePolicyStatus(root check.Field, p, _ *admissionv1.ValidatingAdmissionPolicy) {
@@ -130,10 +132,13 @@ func validatePolicyStatus(root check.Field, p, _ *admissionv1.ValidatingAdmissio
 
 func validateMutatingPolicy(root check.Field, p, _ *admissionv1.MutatingAdmissionPolicy) {
 	f, spec := root.Child("spec"), &p.Spec
-	validatePolicy(f, &admissionv1.ValidatingAdmissionPolicySpec{
+	scope := validatePolicy(f, &admissionv1.ValidatingAdmissionPolicySpec{
 		FailurePolicy: spec.FailurePolicy, ParamKind: spec.ParamKind, MatchConstraints: spec.MatchConstraints,
 		MatchConditions: spec.MatchConditions, Variables: spec.Variables,
-	})
+	}, true)
+	if scope == nil {
+		return
+	}
 	refuseDeletions(f.Child("matchConstraints"), spec.MatchConstraints)
 	check.MandatoryOneOf(f.Child("reinvocationPolicy"), spec.ReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
 	f.Child("mutations").NotEmpty(len(spec.Mutations))
@@ -149,7 +154,7 @@ func validateMutatingPolicy(root check.Field, p, _ *admissionv1.MutatingAdmissio
 		if patch == nil {
 			f.Child(name).Required("must be specified for this patchType")
 		} else {
-			validateExpression(f.Child(name).Child("expression"), patch.Expression)
+			validateExpression(f.Child(name).Child("expression"), scope, expression.Patch(m))
 		}
 	})
 }

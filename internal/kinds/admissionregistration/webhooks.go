@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/kinds/admissionregistration/expression"
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/store"
 )
@@ -20,7 +21,7 @@ import (
 func validatingWebhooks() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*admissionv1.ValidatingWebhookConfiguration]{
 		Names:    names("validatingwebhookconfigurations"),
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: "its webhooks are not called"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default: func(c *admissionv1.ValidatingWebhookConfiguration) {
 			for i := range c.Webhooks {
 				defaultWebhook(&c.Webhooks[i])
@@ -42,11 +43,11 @@ func validatingWebhooks() *kinds.Kind {
 func mutatingWebhooks() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*admissionv1.MutatingWebhookConfiguration]{
 		Names:    names("mutatingwebhookconfigurations"),
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: "its webhooks are not called"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default: func(c *admissionv1.MutatingWebhookConfiguration) {
 			for i := range c.Webhooks {
 				h := &c.Webhooks[i]
-				common := commonPart(h)
+				common := CommonPart(h)
 				defaultWebhook(common)
 				h.FailurePolicy, h.MatchPolicy, h.TimeoutSeconds = common.FailurePolicy, common.MatchPolicy, common.TimeoutSeconds
 				h.NamespaceSelector, h.ObjectSelector = common.NamespaceSelector, common.ObjectSelector
@@ -56,7 +57,7 @@ func mutatingWebhooks() *kinds.Kind {
 		Write: kinds.Rules[*admissionv1.MutatingWebhookConfiguration]{Validate: check.With(func(root check.Field, c, _ *admissionv1.MutatingWebhookConfiguration) {
 			var seen check.Seen[string]
 			check.Each(root.Child("webhooks"), c.Webhooks, func(f check.Field, h admissionv1.MutatingWebhook) {
-				validateWebhook(f, commonPart(&h), &seen)
+				validateWebhook(f, CommonPart(&h), &seen)
 				check.OneOfIfSet(f.Child("reinvocationPolicy"), h.ReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
 			})
 		})},
@@ -67,8 +68,8 @@ func mutatingWebhooks() *kinds.Kind {
 	})
 }
 
-// commonPart returns the fields that both kinds of webhook have. It shares what they point to.
-func commonPart(h *admissionv1.MutatingWebhook) *admissionv1.ValidatingWebhook {
+// CommonPart returns the fields that both kinds of webhook have. It shares what they point to.
+func CommonPart(h *admissionv1.MutatingWebhook) *admissionv1.ValidatingWebhook {
 	return &admissionv1.ValidatingWebhook{
 		Name: h.Name, ClientConfig: h.ClientConfig, Rules: h.Rules, FailurePolicy: h.FailurePolicy, MatchPolicy: h.MatchPolicy,
 		NamespaceSelector: h.NamespaceSelector, ObjectSelector: h.ObjectSelector, SideEffects: h.SideEffects,
@@ -100,7 +101,9 @@ func validateWebhook(f check.Field, h *admissionv1.ValidatingWebhook, seen *chec
 	validateClient(f.Child("clientConfig"), h.ClientConfig)
 	check.Each(f.Child("rules"), h.Rules, validateRule)
 	validateMatch(f, &admissionv1.MatchResources{MatchPolicy: h.MatchPolicy, NamespaceSelector: h.NamespaceSelector, ObjectSelector: h.ObjectSelector})
-	validateConditions(f.Child("matchConditions"), h.MatchConditions)
+	if len(h.MatchConditions) > 0 {
+		validateConditions(f.Child("matchConditions"), expression.ForWebhooks(), h.MatchConditions)
+	}
 	check.OneOfIfSet(f.Child("failurePolicy"), h.FailurePolicy, admissionv1.Fail, admissionv1.Ignore)
 	check.MandatoryOneOf(f.Child("sideEffects"), ptr.Deref(h.SideEffects, ""), admissionv1.SideEffectClassNone, admissionv1.SideEffectClassNoneOnDryRun)
 	check.Between(f.Child("timeoutSeconds"), *h.TimeoutSeconds, 1, 30)
