@@ -23,14 +23,21 @@ import (
 // without running. It touches no disk and dials only the API, and needs no more
 // of config than NodeName and Client. Runtime defaults to a simulated one that
 // takes pod addresses from the node's podCIDR.
-func NewSimulated(config Config) (*Agent, error) {
+func NewSimulated(config Config) (*Agent, error) { return NewScripted(config, nil) }
+
+// Script returns the command that replaces those of a pod's containers, init
+// containers aside. With none, they run until stopped. It must not change the pod.
+type Script func(*corev1.Pod) []string
+
+// NewScripted is NewSimulated with a script. A nil one leaves commands as they are.
+func NewScripted(config Config, script Script) (*Agent, error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
 	if config.Runtime == nil {
 		config.Runtime = simulated.New(simulated.Config{PodCIDRs: config.podCIDRs, Clock: config.Clock, Version: config.Version})
 	}
-	return newAgent(config, simulatedHost{config.Capacity}), nil
+	return newAgent(config, simulatedHost{config.Capacity, script}), nil
 }
 
 func (c *Config) podCIDRs(ctx context.Context) ([]netip.Prefix, error) {
@@ -48,7 +55,10 @@ func (c *Config) podCIDRs(ctx context.Context) ([]netip.Prefix, error) {
 }
 
 // simulatedHost is a podHost on which every volume mounts and every probe and hook passes.
-type simulatedHost struct{ capacity corev1.ResourceList }
+type simulatedHost struct {
+	capacity corev1.ResourceList
+	script   Script
+}
 
 func (h simulatedHost) Describe() (corev1.ResourceList, corev1.NodeSystemInfo) {
 	capacity := corev1.ResourceList{
@@ -61,10 +71,13 @@ func (h simulatedHost) Describe() (corev1.ResourceList, corev1.NodeSystemInfo) {
 }
 
 // Configure makes init containers succeed at once, since a pod waits for them.
-func (simulatedHost) Configure(_ context.Context, c host.Container) (runtime.ContainerConfig, error) {
+func (h simulatedHost) Configure(_ context.Context, c host.Container) (runtime.ContainerConfig, error) {
 	isInit := slices.ContainsFunc(c.Pod.Spec.InitContainers, func(spec corev1.Container) bool { return spec.Name == c.Spec.Name })
 	if isInit && (c.Spec.RestartPolicy == nil || *c.Spec.RestartPolicy != corev1.ContainerRestartPolicyAlways) {
 		return runtime.ContainerConfig{Command: []string{"true"}}, nil
+	}
+	if !isInit && h.script != nil {
+		return runtime.ContainerConfig{Command: h.script(c.Pod)}, nil
 	}
 	return runtime.ContainerConfig{Command: c.Spec.Command, Args: c.Spec.Args}, nil
 }

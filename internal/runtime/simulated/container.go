@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path"
 	"slices"
 	"time"
@@ -25,6 +26,14 @@ type container struct {
 	timer  clock.Timer // nil unless it exits by itself
 }
 
+// exitScript is the one shell script that a simulated container understands.
+const exitScript = "sleep %g; exit %d"
+
+// ExitCommand returns a command with which a container exits after a time.
+func ExitCommand(code int32, after time.Duration) []string {
+	return []string{"sh", "-c", fmt.Sprintf(exitScript, after.Seconds(), code)}
+}
+
 // outcome says whether a command ends by itself, when and how.
 func outcome(command []string) (after time.Duration, code int32, ends bool) {
 	if len(command) == 0 {
@@ -38,6 +47,10 @@ func outcome(command []string) (after time.Duration, code int32, ends bool) {
 	case program == "sleep" && len(command) == 2:
 		after, err := time.ParseDuration(command[1] + "s")
 		return after, 0, err == nil
+	case program == "sh" && len(command) == 3 && command[1] == "-c":
+		var seconds float64
+		_, err := fmt.Sscanf(command[2]+"\n", exitScript+"\n", &seconds, &code)
+		return time.Duration(seconds * float64(time.Second)), code, err == nil && seconds < time.Duration(math.MaxInt64).Seconds()
 	default:
 		return 0, 0, false
 	}

@@ -26,7 +26,8 @@ type Config struct {
 }
 
 // Runtime implements runtime.Runtime. Every image is present, and a container
-// runs until it is stopped unless its command is true, false or sleep.
+// runs until it is stopped unless its command is true, false, sleep or an
+// ExitCommand.
 type Runtime struct {
 	config Config
 

@@ -1,0 +1,99 @@
+package proatest
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/cluster"
+	nodecontrollers "github.com/proa-project/proa/internal/controllers/node"
+	"github.com/proa-project/proa/internal/node"
+)
+
+// maxNodes is how many pod ranges cluster.ClusterCIDR has room for.
+const maxNodes = 1024
+
+// runNodes runs the nodes' agents until the test is cleaned up.
+func runNodes(t testing.TB, c *cluster.Cluster, s settings, log *slog.Logger) error {
+	ctx, stop := context.WithCancel(context.WithoutCancel(t.Context()))
+	var agents errgroup.Group
+	t.Cleanup(func() {
+		stop()
+		if err := agents.Wait(); err != nil {
+			t.Errorf("proatest: %v", err)
+		}
+	})
+
+	var script agent.Script
+	if s.fate != nil {
+		script = func(pod *corev1.Pod) []string { return s.fate(pod.DeepCopy()).command() }
+	}
+	for i := range s.nodes {
+		name := fmt.Sprintf("node-%d", i+1)
+		api, err := c.ClientConfig(node.AgentUser(name), node.AgentGroup)
+		if err != nil {
+			return err
+		}
+		simulated, err := node.NewScripted(name, api, script, log)
+		if err != nil {
+			return err
+		}
+		stopServing := c.ServeNode(name, simulated.Handler())
+		agents.Go(func() error {
+			defer stopServing()
+			return simulated.Run(ctx)
+		})
+	}
+	return nil
+}
+
+// awaitNodes returns once every node can take pods.
+func awaitNodes(ctx context.Context, nodes typedcorev1.NodeInterface, s settings) error {
+	getsRange := !slices.Contains(s.disabled, nodecontrollers.Ranges(nil).Names().Name)
+	getsUntainted := !slices.Contains(s.disabled, nodecontrollers.Health().Names().Name)
+
+	watcher, err := nodes.Watch(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	for usable := sets.New[string](); usable.Len() < s.nodes; {
+		event, open := <-watcher.ResultChan()
+		if !open {
+			return fmt.Errorf("only %d of %d became ready", usable.Len(), s.nodes)
+		}
+		n, ok := event.Object.(*corev1.Node)
+		switch {
+		case !ok:
+			return apierrors.FromObject(event.Object)
+		case !isReady(n) || getsRange && n.Spec.PodCIDR == "":
+			usable.Delete(n.Name)
+		case len(n.Spec.Taints) == 0:
+			usable.Insert(n.Name)
+		case getsUntainted:
+			usable.Delete(n.Name)
+		default: // A new node is tainted, and the controller that would see to it is off.
+			if _, err := nodes.Patch(ctx, n.Name, types.MergePatchType, []byte(`{"spec":{"taints":null}}`), metav1.PatchOptions{}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func isReady(n *corev1.Node) bool {
+	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
