@@ -82,7 +82,8 @@ func (s *Server) podTransport() *http.Transport {
 }
 
 func locateNode(_ *call, node store.Object, port string) (string, error) {
-	if own := node.(*corev1.Node).Status.DaemonEndpoints.KubeletEndpoint.Port; port != "" && port != strconv.Itoa(int(own)) {
+	// An agent in this process has no port, and clients then assume a kubelet's.
+	if own := cmp.Or(node.(*corev1.Node).Status.DaemonEndpoints.KubeletEndpoint.Port, 10250); port != "" && port != strconv.Itoa(int(own)) {
 		return "", apierrors.NewBadRequest("only the port of a node's agent can be reached through the API")
 	}
 	return node.GetName(), nil

@@ -53,6 +53,9 @@ func (s *versionSchema) published(refPrefix string) (map[string]json.RawMessage,
 		return schema
 	}}
 	item := resource(embedded.WalkSchema(structure.ToKubeOpenAPI()), objectMeta)
+	if older && structure.XPreserveUnknownFields {
+		item = new(spec.Schema) // any object
+	}
 	list := resource(new(spec.Schema).Typed("object", "").WithRequired("items").
 		SetProperty("items", *spec.ArrayProperty(spec.RefSchema(refPrefix + s.model()))), metav1.ListMeta{}.OpenAPIModelName())
 
