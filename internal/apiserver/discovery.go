@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/proa-project/proa/internal/apiserver/aggregation"
 	"github.com/proa-project/proa/internal/apiserver/wire"
 )
 
@@ -34,7 +35,7 @@ func (c *call) discover() (err error) {
 	if core {
 		parts = slices.Insert(parts, 1, "")
 	}
-	groups := slices.DeleteFunc(c.routes.groups(), func(g apiGroup) bool {
+	groups := slices.DeleteFunc(withBackends(c.routes.groups(), c.Aggregator.Backends()), func(g apiGroup) bool {
 		return (g.name == "") != core || (len(parts) > 1 && g.name != parts[1])
 	})
 	reply := func(kind string, document runtime.Object) error {
@@ -45,9 +46,13 @@ func (c *call) discover() (err error) {
 		return errNoSuchPath()
 	case len(parts) == 3:
 		for _, version := range groups[0].versions {
-			if version.Version == parts[2] {
-				return reply("APIResourceList", version.resourceList())
+			if version.Version != parts[2] {
+				continue
 			}
+			if version.stale() {
+				return errUnavailable(version.backend)
+			}
+			return reply("APIResourceList", version.resourceList())
 		}
 		return errNoSuchPath()
 	case len(parts) == 2 && !core:
@@ -100,8 +105,11 @@ type apiGroup struct {
 
 type apiVersion struct {
 	schema.GroupVersion
-	routes []*route // sorted, so a resource comes just before its subresources
+	routes  []*route             // sorted, so a resource comes just before its subresources
+	backend *aggregation.Backend // in place of routes, for a remote API
 }
+
+func (v apiVersion) stale() bool { return v.backend != nil && !v.backend.Available }
 
 func (rs *routes) groups() (groups []apiGroup) {
 	for _, r := range rs.all {
@@ -151,6 +159,9 @@ func (r *route) describe() metav1.APIResource {
 
 func (v apiVersion) resourceList() *metav1.APIResourceList {
 	list := &metav1.APIResourceList{GroupVersion: v.String()}
+	if v.backend != nil {
+		list.APIResources = v.backend.Resources
+	}
 	for _, r := range v.routes {
 		list.APIResources = append(list.APIResources, r.describe())
 	}
@@ -169,27 +180,37 @@ func (g apiGroup) legacy() *metav1.APIGroup {
 func (g apiGroup) aggregated() discoveryv2.APIGroupDiscovery {
 	group := discoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: g.name}}
 	for _, version := range g.versions {
-		var resources []discoveryv2.APIResourceDiscovery
-		for _, r := range version.routes {
-			d := r.describe()
-			kind := &metav1.GroupVersionKind{Group: d.Group, Version: d.Version, Kind: d.Kind}
-			if r.subresource != "" {
-				parent := &resources[len(resources)-1]
-				parent.Subresources = append(parent.Subresources, discoveryv2.APISubresourceDiscovery{Subresource: r.subresource, ResponseKind: kind, Verbs: d.Verbs})
-				continue
-			}
-			scope := discoveryv2.ScopeCluster
-			if r.namespaced {
-				scope = discoveryv2.ScopeNamespace
-			}
-			resources = append(resources, discoveryv2.APIResourceDiscovery{
-				Resource: d.Name, ResponseKind: kind, Scope: scope, SingularResource: d.SingularName,
-				Verbs: d.Verbs, ShortNames: d.ShortNames, Categories: d.Categories,
-			})
+		freshness := discoveryv2.DiscoveryFreshnessCurrent
+		if version.stale() {
+			freshness = discoveryv2.DiscoveryFreshnessStale
 		}
 		group.Versions = append(group.Versions, discoveryv2.APIVersionDiscovery{
-			Version: version.Version, Resources: resources, Freshness: discoveryv2.DiscoveryFreshnessCurrent,
+			Version: version.Version, Resources: nest(version.resourceList().APIResources), Freshness: freshness,
 		})
 	}
 	return group
+}
+
+// nest puts subresources under their resources. A remote API may list them in
+// any order, or without the resource, which is then left without a kind.
+func nest(flat []metav1.APIResource) (resources []discoveryv2.APIResourceDiscovery) {
+	places := map[string]int{}
+	for _, d := range flat {
+		name, subresource, _ := strings.Cut(d.Name, "/")
+		if _, seen := places[name]; !seen {
+			scope := discoveryv2.ScopeCluster
+			if d.Namespaced {
+				scope = discoveryv2.ScopeNamespace
+			}
+			places[name] = len(resources)
+			resources = append(resources, discoveryv2.APIResourceDiscovery{Resource: name, Scope: scope, ResponseKind: &metav1.GroupVersionKind{}})
+		}
+		r, kind := &resources[places[name]], &metav1.GroupVersionKind{Group: d.Group, Version: d.Version, Kind: d.Kind}
+		if subresource != "" {
+			r.Subresources = append(r.Subresources, discoveryv2.APISubresourceDiscovery{Subresource: subresource, ResponseKind: kind, Verbs: d.Verbs})
+			continue
+		}
+		r.ResponseKind, r.SingularResource, r.Verbs, r.ShortNames, r.Categories = kind, d.SingularName, d.Verbs, d.ShortNames, d.Categories
+	}
+	return resources
 }

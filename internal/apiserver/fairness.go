@@ -15,7 +15,10 @@ const transferTime = time.Minute
 
 // longRunning reports whether the call lasts as long as its client likes, and so takes no seat.
 func (c *call) longRunning() bool {
-	return c.route != nil && (c.route.raw || c.info.Verb == "watch")
+	if c.route == nil {
+		return c.info.IsResourceRequest && c.streamsRemotely()
+	}
+	return c.route.raw || c.info.Verb == "watch"
 }
 
 // takeSeat waits for the call's turn.

@@ -47,6 +47,9 @@ func (s *Server) serveMetrics() {
 	add.NewCounterFunc(prometheus.CounterOpts{
 		Name: "apiserver_webhooks_x509_missing_san_total", Help: "Calls to webhooks whose certificate has no Subject Alternative Name.",
 	}, func() float64 { return float64(s.WebhooksMissingSAN()) })
+	add.NewCounterFunc(prometheus.CounterOpts{
+		Name: "apiserver_kube_aggregator_x509_missing_san_total", Help: "Requests to aggregated servers whose certificate has no Subject Alternative Name.",
+	}, func() float64 { return float64(s.Aggregator.MissingSAN()) })
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), prometheus.CollectorFunc(s.collectObjects))
 
 	checked := promauto.With(slis).NewCounterVec(prometheus.CounterOpts{Name: "kubernetes_healthchecks_total", Help: "Results of health checks."}, []string{"name", "type", "status"})

@@ -12,8 +12,10 @@ import (
 	gnosticv2 "github.com/google/gnostic-models/openapiv2"
 	gnosticv3 "github.com/google/gnostic-models/openapiv3"
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/proa-project/proa/internal/apischema"
+	"github.com/proa-project/proa/internal/apiserver/aggregation"
 	"github.com/proa-project/proa/internal/apiserver/openapi"
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/kinds"
@@ -39,15 +41,21 @@ type openAPIDocuments struct {
 }
 
 func (s *Server) serveOpenAPI() {
-	s.paths.Handle("GET /openapi/v2", handlerFunc(func(c *call) error { return c.routes.openAPI.v2.serve(c) }))
+	s.paths.Handle("GET /openapi/v2", handlerFunc(func(c *call) error { return c.swagger().serve(c) }))
 	s.paths.Handle("GET /openapi/v3/", handlerFunc(func(c *call) error {
-		if document := c.routes.openAPI.v3[strings.TrimPrefix(c.r.URL.Path, "/openapi/v3/")]; document != nil {
+		path := strings.TrimPrefix(c.r.URL.Path, "/openapi/v3/")
+		if parts := strings.Split(path, "/"); len(parts) == 3 && parts[0] == "apis" {
+			if backend := c.Aggregator.Backends()[schema.GroupVersion{Group: parts[1], Version: parts[2]}]; backend != nil {
+				return c.delegate(backend, nil) // a hash that has grown old would be answered with a redirect
+			}
+		}
+		if document := c.routes.openAPI.v3[path]; document != nil {
 			return document.serve(c)
 		}
 		return errNoSuchPath()
 	}))
 	s.paths.Handle("GET /openapi/v3", handlerFunc(func(c *call) error {
-		index, err := c.routes.openAPI.index()
+		index, err := c.mergedIndex()
 		if err == nil {
 			c.sendTagged(string(wire.JSON), index.hash, index.data)
 		}
@@ -63,7 +71,7 @@ func (rs *routes) describeInOpenAPI(previous *routes) *openAPIDocuments {
 		for _, version := range group.versions {
 			resources, path := version.openAPIResources(), openapi.Path(version.GroupVersion)
 			all = append(all, resources...)
-			document := newOpenAPIDocument(apischema.V3, resources, "v3", gnosticv3.ParseDocument)
+			document := newOpenAPIDocument("v3", gnosticv3.ParseDocument, func() ([]byte, error) { return openapi.Build(apischema.V3, resources) })
 			for _, r := range version.routes {
 				document.kinds = append(document.kinds, r.kind)
 			}
@@ -75,7 +83,7 @@ func (rs *routes) describeInOpenAPI(previous *routes) *openAPIDocuments {
 			documents.v3[path] = document
 		}
 	}
-	documents.v2 = newOpenAPIDocument(apischema.V2, all, "v2", gnosticv2.ParseDocument)
+	documents.v2 = newOpenAPIDocument("v2", gnosticv2.ParseDocument, func() ([]byte, error) { return openapi.Build(apischema.V2, all) })
 	documents.index = sync.OnceValues(func() (taggedBytes, error) { return openAPIIndex(documents.v3) })
 	return documents
 }
@@ -98,9 +106,9 @@ func (v apiVersion) openAPIResources() (resources []openapi.Resource) {
 	return resources
 }
 
-func newOpenAPIDocument[D proto.Message](version apischema.Version, resources []openapi.Resource, name string, parse func([]byte) (D, error)) *openAPIDocument {
+func newOpenAPIDocument[D proto.Message](name string, parse func([]byte) (D, error), build func() ([]byte, error)) *openAPIDocument {
 	d := &openAPIDocument{protobufType: "application/com.github.proto-openapi.spec." + name + ".v1.0+protobuf"}
-	d.json = sync.OnceValues(func() (taggedBytes, error) { return tag(openapi.Build(version, resources)) })
+	d.json = sync.OnceValues(func() (taggedBytes, error) { return tag(build()) })
 	d.protobuf = sync.OnceValues(func() (taggedBytes, error) {
 		text, err := d.json()
 		if err != nil {
@@ -134,18 +142,13 @@ func (d *openAPIDocument) serve(c *call) error {
 
 // openAPIIndex lists the v3 documents, each with a hash that lets clients cache it for good.
 func openAPIIndex(documents map[string]*openAPIDocument) (taggedBytes, error) {
-	type location struct {
-		URL string `json:"serverRelativeURL"`
-	}
-	index := struct {
-		Paths map[string]location `json:"paths"`
-	}{map[string]location{}}
+	index := aggregation.OpenAPIIndex{Paths: map[string]aggregation.OpenAPILocation{}}
 	for path, document := range documents {
 		built, err := document.json()
 		if err != nil {
 			return taggedBytes{}, err
 		}
-		index.Paths[path] = location{"/openapi/v3/" + path + "?hash=" + built.hash}
+		index.Paths[path] = aggregation.OpenAPILocation{URL: "/openapi/v3/" + path + "?hash=" + built.hash}
 	}
 	return tag(json.Marshal(index))
 }

@@ -158,6 +158,9 @@ func (c *call) resolve() (handlerFunc, error) {
 	if !info.IsResourceRequest {
 		return c.resolvePath()
 	}
+	if backend := c.remoteBackend(); backend != nil {
+		return func(c *call) error { return c.delegate(backend, c.query) }, nil
+	}
 	resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 	r := c.routes.byKey[routeKey{resource, info.Subresource}]
 	if r == nil || (len(info.Parts) > 3 && !r.raw) {

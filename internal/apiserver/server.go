@@ -20,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/clock"
 
+	"github.com/proa-project/proa/internal/apiserver/aggregation"
 	"github.com/proa-project/proa/internal/apiserver/audit"
 	"github.com/proa-project/proa/internal/apiserver/flow"
 	"github.com/proa-project/proa/internal/apiserver/wire"
@@ -40,6 +41,8 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// WebhooksMissingSAN counts the calls to webhooks whose certificate had only a Common Name.
 	WebhooksMissingSAN func() uint64
+	// Aggregator knows the APIs that other servers answer.
+	Aggregator *aggregation.Aggregator
 	// Checks make up the server's health.
 	Checks []Check
 	Clock  clock.WithTicker
@@ -53,6 +56,7 @@ type Server struct {
 	store   *store.Store
 	parser  request.RequestInfoFactory
 	latest  atomic.Pointer[routes]
+	merged  atomic.Pointer[mergedSwagger]
 	paths   *http.ServeMux // what is not a resource
 	flows   *flow.Controller
 	metrics metrics

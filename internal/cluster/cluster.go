@@ -68,16 +68,17 @@ type Config struct {
 
 // Cluster is a running control plane.
 type Cluster struct {
-	config    Config
-	security  security
-	authority *pki.Authority
-	tokens    *authn.Tokens
-	store     *store.Store
-	registry  *registry.Registry
-	webhooks  *webhook.Caller
-	server    *http.Server
-	address   netip.AddrPort // that the server listens on
-	nodes     *localNodes
+	config     Config
+	security   security
+	authority  *pki.Authority
+	frontProxy *pki.Authority
+	tokens     *authn.Tokens
+	store      *store.Store
+	registry   *registry.Registry
+	webhooks   *webhook.Caller
+	server     *http.Server
+	address    netip.AddrPort // that the server listens on
+	nodes      *localNodes
 
 	ctx   context.Context // ends when the cluster is closed or a part fails
 	stop  context.CancelFunc
@@ -160,6 +161,14 @@ func (c *Cluster) open(served *kinds.Set) error {
 		return err
 	})
 	loading.Go(func() (err error) {
+		if dir == "" {
+			c.frontProxy, err = pki.NewFrontProxy(clock)
+		} else {
+			c.frontProxy, err = pki.OpenFrontProxy(filepath.Join(dir, pkiFolder), clock)
+		}
+		return err
+	})
+	loading.Go(func() (err error) {
 		backend := store.InMemory()
 		if dir != "" {
 			disk, err := pebbledisk.Open(filepath.Join(dir, storeFolder), c.config.Log)
@@ -222,7 +231,7 @@ func (c *Cluster) runControllers() {
 }
 
 func (c *Cluster) serveAPI(listener net.Listener) {
-	c.server = c.newServer(apiserver.New(apiserver.Config{
+	c.server = c.newServer(c.newAPI(apiserver.Config{
 		Registry:           c.registry,
 		Authenticator:      &authn.Authenticator{Roots: c.authority.Pool(), Tokens: c.tokens, OIDC: c.security.oidc, Clock: c.config.Clock},
 		Audit:              c.security.audit,

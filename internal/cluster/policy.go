@@ -50,6 +50,7 @@ func (c *Cluster) publishClientCA() error {
 			configMap.Data = map[string]string{}
 		}
 		configMap.Data["client-ca-file"] = string(c.authority.CertificatePEM())
+		c.describeFrontProxy(configMap.Data)
 	}
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication"}}
 	if stored, ok := c.stored(configMap).(*corev1.ConfigMap); ok {

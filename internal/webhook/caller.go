@@ -112,7 +112,7 @@ func (c *Caller) Post(ctx context.Context, target Target, request, response any)
 func (c *Caller) prepare(ctx context.Context, target Target, body []byte) (*http.Request, *http.Transport, error) {
 	address, to := target.URL, peer{roots: string(target.CABundle)}
 	if target.Service != nil {
-		address, to.serverName = target.Service.url(), target.Service.host()
+		address, to.serverName = target.Service.url(), target.Service.Host()
 	}
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
@@ -123,7 +123,7 @@ func (c *Caller) prepare(ctx context.Context, target Target, body []byte) (*http
 	}
 	if target.Service != nil {
 		// Resolving for each call, not each connection, stops calls to an endpoint as soon as it is not ready.
-		if post.URL.Host, to.onPodNetwork, err = target.Service.resolve(c.store.Snapshot()); err != nil {
+		if post.URL.Host, to.onPodNetwork, err = target.Service.Resolve(c.store.Snapshot()); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -16,22 +16,23 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
-// Service names a webhook in the cluster. Its certificate must be for NAME.NAMESPACE.svc.
+// Service names a server in the cluster. Its certificate must be for NAME.NAMESPACE.svc.
 type Service struct {
 	Namespace, Name, Path string
 	Port                  int32 // of the Service; zero for 443
 }
 
-func (s *Service) host() string { return s.Name + "." + s.Namespace + ".svc" }
+// Host returns the name that the server's certificate must have.
+func (s *Service) Host() string { return s.Name + "." + s.Namespace + ".svc" }
 
 func (s *Service) port() int32 { return cmp.Or(s.Port, 443) }
 
 func (s *Service) url() string {
-	return (&url.URL{Scheme: "https", Host: hostPort(s.host(), s.port()), Path: cmp.Or(s.Path, "/")}).String()
+	return (&url.URL{Scheme: "https", Host: hostPort(s.Host(), s.port()), Path: cmp.Or(s.Path, "/")}).String()
 }
 
-// resolve returns the address of a ready endpoint, picked at random, or that of the Service's external name.
-func (s *Service) resolve(snapshot *store.Snapshot) (address string, onPodNetwork bool, err error) {
+// Resolve returns the address of a ready endpoint, picked at random, or that of the Service's external name.
+func (s *Service) Resolve(snapshot *store.Snapshot) (address string, onPodNetwork bool, err error) {
 	service := store.Get[*corev1.Service](snapshot, store.Key{Namespace: s.Namespace, Name: s.Name})
 	if service == nil {
 		return "", false, fmt.Errorf("service %q not found", s.Name)

@@ -20,7 +20,7 @@ var mayImport = map[string]string{
 	"cli":     "cluster node runtime network safefs version",
 	"cluster": "custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
-	"apiserver":   "auth registry kinds store apischema version",
+	"apiserver":   "webhook auth registry kinds store apischema version",
 	"admission":   "webhook auth quota registry kinds store version",
 	"controllers": "auth quota registry kinds store",
 	"scheduler":   "controllers registry kinds store",

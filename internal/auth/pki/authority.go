@@ -1,4 +1,4 @@
-// Package pki is a cluster's certificate authority and its token-signing key.
+// Package pki is a cluster's certificate authorities and its token-signing key.
 // Only these are kept on disk. Every other certificate is issued afresh on each
 // start, so a changed address or an expired one never needs repair.
 package pki
@@ -40,18 +40,47 @@ type Authority struct {
 	clock       clock.PassiveClock
 }
 
+// purpose tells a cluster's authorities apart.
+type purpose struct {
+	name, file  string
+	signsTokens bool
+}
+
+var (
+	general    = purpose{name: "proa-ca", file: "authority.pem", signsTokens: true}
+	frontProxy = purpose{name: "proa-front-proxy-ca", file: "front-proxy.pem"}
+)
+
 // New returns an authority with fresh keys.
-func New(clock clock.PassiveClock) (*Authority, error) {
+func New(clock clock.PassiveClock) (*Authority, error) { return general.generate(clock) }
+
+// Open reads the authority kept in a folder, and makes one if there is none.
+// All of it is in one file, so that a crash cannot leave half of it.
+func Open(dir string, clock clock.PassiveClock) (*Authority, error) { return general.open(dir, clock) }
+
+// NewFrontProxy is New for the authority that certifies only the front proxy.
+// Aggregated servers believe whatever its certificates' holder says about a
+// user, so it must sign nothing else. It has no token key.
+func NewFrontProxy(clock clock.PassiveClock) (*Authority, error) { return frontProxy.generate(clock) }
+
+// OpenFrontProxy is Open for the front proxy's authority.
+func OpenFrontProxy(dir string, clock clock.PassiveClock) (*Authority, error) {
+	return frontProxy.open(dir, clock)
+}
+
+func (p purpose) generate(clock clock.PassiveClock) (*Authority, error) {
 	a := &Authority{clock: clock}
 	key, err := newKey()
 	if err != nil {
 		return nil, err
 	}
-	if a.tokenKey, err = newKey(); err != nil {
-		return nil, err
+	if p.signsTokens {
+		if a.tokenKey, err = newKey(); err != nil {
+			return nil, err
+		}
 	}
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "proa-ca"},
+		Subject:   pkix.Name{CommonName: p.name},
 		NotBefore: clock.Now().Add(-skew), NotAfter: clock.Now().Add(authorityLifetime),
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:     true, BasicConstraintsValid: true,
@@ -65,18 +94,16 @@ func New(clock clock.PassiveClock) (*Authority, error) {
 	return a, err
 }
 
-// Open reads the authority kept in a folder, and makes one if there is none.
-// All of it is in one file, so that a crash cannot leave half of it.
-func Open(dir string, clock clock.PassiveClock) (*Authority, error) {
-	path := filepath.Join(dir, "authority.pem")
+func (p purpose) open(dir string, clock clock.PassiveClock) (*Authority, error) {
+	path := filepath.Join(dir, p.file)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return create(path, clock)
+		return p.create(path, clock)
 	}
 	if err != nil {
 		return nil, err
 	}
-	a, err := parse(data)
+	a, err := p.parse(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w): restore it, or delete it to make new keys", path, err)
 	}
@@ -84,24 +111,32 @@ func Open(dir string, clock clock.PassiveClock) (*Authority, error) {
 	return a, nil
 }
 
-func create(path string, clock clock.PassiveClock) (*Authority, error) {
-	a, err := New(clock)
+func (p purpose) create(path string, clock clock.PassiveClock) (*Authority, error) {
+	a, err := p.generate(clock)
 	if err != nil {
 		return nil, err
 	}
 	key, keyErr := keyutil.MarshalPrivateKeyToPEM(a.key)
-	tokenKey, tokenKeyErr := keyutil.MarshalPrivateKeyToPEM(a.tokenKey)
+	var tokenKey []byte
+	var tokenKeyErr error
+	if p.signsTokens {
+		tokenKey, tokenKeyErr = keyutil.MarshalPrivateKeyToPEM(a.tokenKey)
+	}
 	if err := errors.Join(keyErr, tokenKeyErr, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return nil, err
 	}
 	return a, renameio.WriteFile(path, slices.Concat(a.CertificatePEM(), key, tokenKey), 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }
 
-// parse reads the certificate, its key and the token key, in that order.
-func parse(data []byte) (*Authority, error) {
+// parse reads the certificate, its key and any token key, in that order.
+func (p purpose) parse(data []byte) (*Authority, error) {
 	pair, err := tls.X509KeyPair(data, data)
 	if err != nil {
 		return nil, err
+	}
+	a := &Authority{certificate: pair.Leaf, key: pair.PrivateKey.(crypto.Signer)}
+	if !p.signsTokens {
+		return a, nil
 	}
 	_, rest := pem.Decode(data)
 	_, rest = pem.Decode(rest)
@@ -113,7 +148,8 @@ func parse(data []byte) (*Authority, error) {
 	if !ok {
 		return nil, errors.New("the token key is not an ECDSA key")
 	}
-	return &Authority{certificate: pair.Leaf, key: pair.PrivateKey.(crypto.Signer), tokenKey: tokenKey}, nil
+	a.tokenKey = tokenKey
+	return a, nil
 }
 
 // CertificatePEM returns what a client needs in order to trust the cluster.

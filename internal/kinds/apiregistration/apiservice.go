@@ -22,7 +22,7 @@ func Kinds() []*kinds.Kind {
 			StoragePrefix: "apiregistration.k8s.io/apiservices",
 		},
 		// The library's validation checks the name.
-		Behavior: kinds.Behavior{ValidateName: check.PathSegment, RequireResourceVersion: true, Inert: "no request is passed to its server"},
+		Behavior: kinds.Behavior{ValidateName: check.PathSegment, RequireResourceVersion: true},
 		Default:  v1.SetObjectDefaults_APIService,
 		Write: rules{Validate: func(s, _ *v1.APIService) field.ErrorList {
 			return validation.ValidateAPIService(context.Background(), internal(s))

@@ -1,0 +1,48 @@
+package cluster
+
+import (
+	"crypto/tls"
+	"sync"
+	"time"
+
+	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/apiserver/aggregation"
+	"github.com/proa-project/proa/internal/controllers/apiservices"
+	"github.com/proa-project/proa/internal/controllers/control"
+)
+
+const (
+	// frontProxyName is the Common Name in the certificate that aggregated servers are shown.
+	frontProxyName = "front-proxy-client"
+	// frontProxyLifetime outlasts the process, which the certificate's key never leaves.
+	frontProxyLifetime = 10 * 365 * 24 * time.Hour
+)
+
+// newAPI returns the API server, and starts the controllers that tell it of remote APIs.
+func (c *Cluster) newAPI(config apiserver.Config) *apiserver.Server {
+	config.Aggregator = aggregation.New(aggregation.Config{Store: c.store, Dial: c.config.Dial, Certificate: sync.OnceValues(c.frontProxyCertificate)})
+	c.release = append(c.release, func() error { config.Aggregator.Close(); return nil })
+	server := apiserver.New(config)
+	controllers := apiservices.New(apiservices.Config{Client: c.client(), Local: server.LocalAPIs, Backends: config.Aggregator})
+	c.parts.Go(func() error { return control.Run(c.ctx, c.registry, c.config.Clock, c.config.Log, controllers...) })
+	return server
+}
+
+func (c *Cluster) frontProxyCertificate() (*tls.Certificate, error) {
+	credential, err := c.frontProxy.IssueClient(frontProxyName, nil, frontProxyLifetime)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair(credential.Certificate, credential.Key)
+	return &certificate, err
+}
+
+// describeFrontProxy tells extension API servers how to recognize the front proxy, and where it names the user.
+func (c *Cluster) describeFrontProxy(data map[string]string) {
+	data["requestheader-client-ca-file"] = string(c.frontProxy.CertificatePEM())
+	data["requestheader-allowed-names"] = `["` + frontProxyName + `"]`
+	data["requestheader-username-headers"] = `["X-Remote-User"]`
+	data["requestheader-uid-headers"] = `["X-Remote-Uid"]`
+	data["requestheader-group-headers"] = `["X-Remote-Group"]`
+	data["requestheader-extra-headers-prefix"] = `["X-Remote-Extra-"]`
+}
