@@ -31,8 +31,9 @@ var (
 	//go:embed v3.json.gz
 	packedV3 []byte
 
-	// V2 and V3 are the versions that there are schemas for.
+	// V2 is OpenAPI 2, which older clients use.
 	V2 = Version{"#/definitions/", &packedV2}
+	// V3 is OpenAPI 3.0.
 	V3 = Version{"#/components/schemas/", &packedV3}
 )
 

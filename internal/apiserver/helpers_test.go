@@ -1,7 +1,6 @@
 package apiserver_test
 
 import (
-	"encoding/json"
 	"io"
 	"net/http"
 	"strings"
@@ -23,13 +22,6 @@ type answer struct {
 	code   int
 	header http.Header
 	body   string
-}
-
-func (a answer) into(t *testing.T, value any) {
-	t.Helper()
-	if err := json.Unmarshal([]byte(a.body), value); err != nil {
-		t.Fatalf("%d %s: %v", a.code, a.body, err)
-	}
 }
 
 // send makes a raw request, such as "GET /api". Headers are "Name: value".

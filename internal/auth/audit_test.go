@@ -82,7 +82,10 @@ rules:
 	token := must(core.ServiceAccounts("default").CreateToken(ctx, "ci", &authenticationv1.TokenRequest{}, create)).Status.Token
 	must(c.Client.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, create))
 
-	response := must(must(rest.HTTPClientFor(c.Config)).Do(must(http.NewRequestWithContext(ctx, http.MethodGet, c.URL()+"/api", nil))))
+	response, err := must(rest.HTTPClientFor(c.Config)).Do(must(http.NewRequestWithContext(ctx, http.MethodGet, c.URL()+"/api", nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	for _, want := range []string{
 		"RequestResponse ResponseComplete admin create configmaps paint 201 allow request response",
@@ -131,14 +134,14 @@ func TestAuditRotation(t *testing.T) {
 
 func TestBadAuditPolicies(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                    "it is empty",
-		"kind: Pod":                           "must have apiVersion audit.k8s.io/v1",
-		policyHead:                            "no rules",
-		policyHead + "rules: [{level: All}]":  "rules[0].level",
-		policyHead + "rules: [{levle: None}]": `unknown field "rules[0].levle"`,
-		policyHead + "rules: [":               "yaml: line",
-		policyHead + "kind: Policy":           "already set",
-		policyHead + policyHead:               "more than one document",
+		"":                                       "it is empty",
+		"kind: Pod":                              "must have apiVersion audit.k8s.io/v1",
+		policyHead:                               "no rules",
+		policyHead + "rules: [{level: All}]":     "rules[0].level",
+		policyHead + "rules: [{loudness: None}]": `unknown field "rules[0].loudness"`,
+		policyHead + "rules: [":                  "yaml: line",
+		policyHead + "kind: Policy":              "already set",
+		policyHead + policyHead:                  "more than one document",
 	} {
 		wantRefusedStart(t, cluster.Config{Audit: cluster.AuditConfig{LogPath: "-", PolicyFile: saved(t, text)}}, want)
 	}

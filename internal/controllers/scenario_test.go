@@ -137,7 +137,7 @@ func TestConfigIsChecked(t *testing.T) {
 	v4 := netip.MustParsePrefix("10.0.0.0/16")
 	for want, config := range map[string]controllers.Config{
 		`no controller "deployments"; there are `: {Disabled: []string{"deployments"}},
-		"at most one of each IP family":                                             {ClusterCIDRs: []netip.Prefix{v4, v4}},
+		"at most one of each IP family":           {ClusterCIDRs: []netip.Prefix{v4, v4}},
 	} {
 		if err := controllers.Run(t.Context(), config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error that says %s", err, want)

@@ -63,17 +63,17 @@ func (r *Registry) tracked(request Request, edit Edit) Edit {
 func (r *Registry) upsert(ctx context.Context, request Request, mayCreate bool, edit Edit) (result Result, err error) {
 	err = r.retry(ctx, request, func(snapshot *store.Snapshot, previous *store.Entry) (err error) {
 		attempt := &Attempt{Request: request, Operation: Creating, Snapshot: snapshot}
-		if previous != nil {
+		switch {
+		case previous != nil:
 			attempt.Operation = Updating
-			if attempt.Old, err = request.Kind.Show(previous.Object); err != nil {
-				return err
-			}
-		} else if !mayCreate || request.Subresource != "" {
-			return request.notFound()
-		} else if request.MayCreate != nil {
-			if err := request.MayCreate(); err != nil {
-				return err
-			}
+			attempt.Old, err = request.Kind.Show(previous.Object)
+		case !mayCreate || request.Subresource != "":
+			err = request.notFound()
+		case request.MayCreate != nil:
+			err = request.MayCreate()
+		}
+		if err != nil {
+			return err
 		}
 		if attempt.Object, err = edit(attempt.Old); err != nil {
 			return err

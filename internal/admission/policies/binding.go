@@ -118,9 +118,10 @@ func denial(attempt *registry.Attempt, reason metav1.StatusReason, message strin
 	err := apierrors.NewForbidden(attempt.Kind.GroupResource(), attempt.Key.Name, errors.New(message))
 	status := &err.ErrStatus
 	status.Reason, status.Details.Causes = cmp.Or(reason, metav1.StatusReasonInvalid), []metav1.StatusCause{{Message: message}}
-	if status.Reason == metav1.StatusReasonInvalid {
+	switch status.Reason {
+	case metav1.StatusReasonInvalid:
 		status.Code = http.StatusUnprocessableEntity
-	} else if status.Reason == metav1.StatusReasonRequestEntityTooLarge {
+	case metav1.StatusReasonRequestEntityTooLarge:
 		status.Code = http.StatusRequestEntityTooLarge
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
-// NodeUserPrefix, followed by a node's name, is that node's user name.
+// NodeUserPrefix and a node's name make up that node's user name.
 const NodeUserPrefix = "system:node:"
 
 // NodeOf returns the name of the node that a user is.
