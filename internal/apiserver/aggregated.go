@@ -101,8 +101,8 @@ func withBackends(groups []apiGroup, backends aggregation.Backends) []apiGroup {
 		if g < 0 {
 			g, groups = len(groups), append(groups, apiGroup{name: api.Group})
 		}
-		others := slices.DeleteFunc(groups[g].versions, func(v apiVersion) bool { return v.GroupVersion == api })
-		groups[g].versions = append(others, apiVersion{GroupVersion: api, backend: backend})
+		groups[g].versions = slices.DeleteFunc(groups[g].versions, func(v apiVersion) bool { return v.GroupVersion == api })
+		groups[g].versions = append(groups[g].versions, apiVersion{GroupVersion: api, backend: backend})
 		slices.SortFunc(groups[g].versions, func(a, b apiVersion) int {
 			return cmp.Or(cmp.Compare(ofVersion[b.GroupVersion], ofVersion[a.GroupVersion]), version.CompareKubeAwareVersionStrings(b.Version, a.Version))
 		})

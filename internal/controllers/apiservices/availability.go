@@ -90,8 +90,8 @@ func (c Config) check(ctx context.Context, pass *control.Pass, key store.Key) (t
 		}
 	}
 	_, err := registry.UpdateStatus(ctx, c.Client, service, func(s *v1.APIService) {
-		others := slices.DeleteFunc(slices.Clone(s.Status.Conditions), func(c v1.APIServiceCondition) bool { return c.Type == v1.Available })
-		s.Status.Conditions = append(others, condition)
+		s.Status.Conditions = slices.DeleteFunc(s.Status.Conditions, func(c v1.APIServiceCondition) bool { return c.Type == v1.Available })
+		s.Status.Conditions = append(s.Status.Conditions, condition)
 	})
 	return again, control.IgnoreGone(err)
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -52,11 +53,31 @@ type values map[string]any
 // newClient returns a client of a cluster that has one ServiceCIDR.
 func newClient(t *testing.T, served *kinds.Set, cidrs ...string) *registry.Client {
 	t.Helper()
-	_, client := registrytest.New(t, served, clock.RealClock{})
+	_, client := registrytest.NewWithAdmission(t, served, oldStaysWhole(t), clock.RealClock{})
 	ranges := &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: cidrs}}
 	_, err := registry.Create(t.Context(), client, ranges)
 	must(t, err)
 	return client
+}
+
+// oldStaysWhole checks that admission is shown the stored object as it was,
+// whatever the kind's rules have done in the meantime (CVE-2021-25735).
+func oldStaysWhole(t *testing.T) registry.Admission {
+	var before sync.Map // from an attempt to a copy of its stored object
+	return registry.Admission{
+		Mutators: []registry.Plugin{func(_ context.Context, a *registry.Attempt) error {
+			if entry := a.Snapshot.Table(a.Kind.Storage).Get(a.Key); entry != nil && a.Operation != registry.Creating {
+				before.Store(a, entry.Object.DeepCopyObject())
+			}
+			return nil
+		}},
+		Validators: []registry.Plugin{func(_ context.Context, a *registry.Attempt) error {
+			if want, ok := before.Load(a); ok && !reflect.DeepEqual(a.Old, want) {
+				t.Errorf("admission was shown %v as the old object, not %v", a.Old, want)
+			}
+			return nil
+		}},
+	}
 }
 
 func TestWrites(t *testing.T) {
@@ -73,7 +94,7 @@ func TestWrites(t *testing.T) {
 			must(t, header.UnmarshalJSON(s.Object))
 			kind := served.ByKind(header.GroupVersionKind().GroupKind())
 			covered.Insert(kind.Name)
-			groups := map[string][]write{"create": s.Create, "update": s.Update}
+			groups := map[string][]write{"create": s.Create, "update": append(s.Update, write{Set: values{"metadata.labels": map[string]string{"any": "update"}}})}
 			maps.Copy(groups, s.Subresources)
 			for verb, writes := range groups {
 				for i, w := range writes {
