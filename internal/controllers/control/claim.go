@@ -19,6 +19,11 @@ import (
 // release, it does that and reports that the claim is not settled. The caller
 // should then stop: those writes wake it, with a snapshot that shows them.
 func Claim[T store.Object](ctx context.Context, pass *Pass, owner store.Object, selector *metav1.LabelSelector) (owned []T, settled bool, err error) {
+	return ClaimIf(ctx, pass, owner, selector, func(T) bool { return true })
+}
+
+// ClaimIf is Claim for an owner that asks more of an object than its labels.
+func ClaimIf[T store.Object](ctx context.Context, pass *Pass, owner store.Object, selector *metav1.LabelSelector, suits func(T) bool) (owned []T, settled bool, err error) {
 	matcher, err := metav1.LabelSelectorAsSelector(selector)
 	if err != nil {
 		return nil, false, fmt.Errorf("the selector of %s: %w", store.KeyOf(owner), err)
@@ -27,7 +32,7 @@ func Claim[T store.Object](ctx context.Context, pass *Pass, owner store.Object, 
 	for object := range store.Find[T](pass.Snapshot, owner.GetNamespace(), store.ByOwner, string(owner.GetUID())) {
 		switch {
 		case !metav1.IsControlledBy(object, owner):
-		case matcher.Matches(labels.Set(object.GetLabels())):
+		case matcher.Matches(labels.Set(object.GetLabels())) && suits(object):
 			owned = append(owned, object)
 		default:
 			moving = append(moving, object)
@@ -37,7 +42,7 @@ func Claim[T store.Object](ctx context.Context, pass *Pass, owner store.Object, 
 		return owned, true, nil // what becomes of its objects is now up to the garbage collector
 	}
 	for object := range store.Select[T](pass.Snapshot, owner.GetNamespace(), matcher) {
-		if isOrphan(object) && object.GetDeletionTimestamp() == nil {
+		if isOrphan(object) && object.GetDeletionTimestamp() == nil && suits(object) {
 			moving = append(moving, object)
 		}
 	}
