@@ -1,4 +1,4 @@
-// Package replicaset keeps each ReplicaSet's number of pods.
+// Package replicaset keeps the number of pods of each ReplicaSet and ReplicationController.
 package replicaset
 
 import (
@@ -23,7 +23,7 @@ import (
 // ReplicaSet takes turns with others and notices a new spec.
 const maxChange = 500
 
-// New returns the controller.
+// New returns the controller of ReplicaSets.
 func New() control.Runnable {
 	return control.Controller[store.Key]{
 		Identity: control.Identity{Name: "replicaset-controller"},
@@ -42,7 +42,19 @@ func reconcile(ctx context.Context, pass *control.Pass, key store.Key) (time.Tim
 	if set == nil {
 		return control.Never, nil
 	}
-	owned, settled, err := control.Claim[*corev1.Pod](ctx, pass, set, set.Spec.Selector)
+	return replicate(ctx, pass, set, set, func(status appsv1.ReplicaSetStatus) error {
+		if equality.Semantic.DeepEqual(status, set.Status) {
+			return nil
+		}
+		_, err := registry.Amend(ctx, pass.Client, set, "status", func(set *appsv1.ReplicaSet) { set.Status = status })
+		return err
+	})
+}
+
+// replicate keeps the pods of a stored owner, which set describes, and hands its
+// status to report.
+func replicate(ctx context.Context, pass *control.Pass, owner store.Object, set *appsv1.ReplicaSet, report func(appsv1.ReplicaSetStatus) error) (time.Time, error) {
+	owned, settled, err := control.Claim[*corev1.Pod](ctx, pass, owner, set.Spec.Selector)
 	if !settled {
 		return control.Never, err
 	}
@@ -53,11 +65,11 @@ func reconcile(ctx context.Context, pass *control.Pass, key store.Key) (time.Tim
 	switch missing := int(ptr.Deref(set.Spec.Replicas, 1)) - len(active); {
 	case set.DeletionTimestamp != nil:
 	case missing > 0:
-		err = grow(ctx, pass, set, min(missing, maxChange))
+		err = grow(ctx, pass, owner, &set.Spec.Template, min(missing, maxChange))
 		failure = failureOf("FailedCreate", err, pass.Now)
 	case missing < 0:
 		sortForDeletion(active, set.Spec.MinReadySeconds, pass.Now)
-		err = shrink(ctx, pass, set, active[:min(-missing, maxChange)])
+		err = shrink(ctx, pass, owner, active[:min(-missing, maxChange)])
 		failure = failureOf("FailedDelete", err, pass.Now)
 	}
 	if len(active) != int(ptr.Deref(set.Spec.Replicas, 1)) {
@@ -67,33 +79,29 @@ func reconcile(ctx context.Context, pass *control.Pass, key store.Key) (time.Tim
 	}
 
 	status, again := statusOf(set, owned, failure, pass.Now)
-	if equality.Semantic.DeepEqual(status, set.Status) {
-		return again, err
-	}
-	_, statusErr := registry.Amend(ctx, pass.Client, set, "status", func(set *appsv1.ReplicaSet) { set.Status = status })
-	return again, cmp.Or(err, statusErr)
+	return again, cmp.Or(err, report(status))
 }
 
-func grow(ctx context.Context, pass *control.Pass, set *appsv1.ReplicaSet, n int) error {
-	template := pods.FromTemplate(&set.Spec.Template, set.Namespace, pass.ControllerRef(set))
+func grow(ctx context.Context, pass *control.Pass, owner store.Object, template *corev1.PodTemplateSpec, n int) error {
+	model := pods.FromTemplate(template, owner.GetNamespace(), pass.ControllerRef(owner))
 	return control.SlowStart(ctx, n, func() error {
-		pod, err := registry.Create(ctx, pass.Client, template)
+		pod, err := registry.Create(ctx, pass.Client, model)
 		if err == nil {
-			pass.Events.Normal(set, "SuccessfulCreate", "Created pod: %s", pod.Name)
+			pass.Events.Normal(owner, "SuccessfulCreate", "Created pod: %s", pod.Name)
 		} else if !control.LostRace(err) {
-			pass.Events.Warning(set, "FailedCreate", "Error creating: %v", err)
+			pass.Events.Warning(owner, "FailedCreate", "Error creating: %v", err)
 		}
 		return err
 	})
 }
 
-func shrink(ctx context.Context, pass *control.Pass, set *appsv1.ReplicaSet, surplus []*corev1.Pod) error {
+func shrink(ctx context.Context, pass *control.Pass, owner store.Object, surplus []*corev1.Pod) error {
 	return control.Each(ctx, surplus, func(pod *corev1.Pod) error {
 		err := pass.Client.Delete(ctx, pod, metav1.DeleteOptions{})
 		if err == nil {
-			pass.Events.Normal(set, "SuccessfulDelete", "Deleted pod: %s", pod.Name)
+			pass.Events.Normal(owner, "SuccessfulDelete", "Deleted pod: %s", pod.Name)
 		} else if !control.LostRace(err) {
-			pass.Events.Warning(set, "FailedDelete", "Error deleting: %v", err)
+			pass.Events.Warning(owner, "FailedDelete", "Error deleting: %v", err)
 		}
 		return err
 	})
