@@ -113,7 +113,7 @@ func running(t *testing.T, c *clustertest.Cluster, name, address string) {
 }
 
 func TestRacingEvictionsCannotOverdrawABudget(t *testing.T) {
-	c := clustertest.Start(t)
+	c := clustertest.StartWith(t, cluster.Config{DisabledControllers: []string{"disruption-controller"}})
 	const pods, budgets = 8, "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 	for i := range pods {
 		running(t, c, fmt.Sprint("web-", i), "10.244.0.2")

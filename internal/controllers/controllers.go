@@ -16,10 +16,15 @@ import (
 	"github.com/proa-project/proa/internal/controllers/aggregation"
 	"github.com/proa-project/proa/internal/controllers/certificates"
 	"github.com/proa-project/proa/internal/controllers/control"
+	"github.com/proa-project/proa/internal/controllers/cronjob"
+	"github.com/proa-project/proa/internal/controllers/daemonset"
 	"github.com/proa-project/proa/internal/controllers/definitions"
 	"github.com/proa-project/proa/internal/controllers/deployment"
+	"github.com/proa-project/proa/internal/controllers/disruption"
+	"github.com/proa-project/proa/internal/controllers/endpoints"
 	"github.com/proa-project/proa/internal/controllers/endpointslice"
 	"github.com/proa-project/proa/internal/controllers/garbage"
+	"github.com/proa-project/proa/internal/controllers/job"
 	"github.com/proa-project/proa/internal/controllers/namespace"
 	"github.com/proa-project/proa/internal/controllers/node"
 	"github.com/proa-project/proa/internal/controllers/protection"
@@ -28,6 +33,7 @@ import (
 	"github.com/proa-project/proa/internal/controllers/rootca"
 	"github.com/proa-project/proa/internal/controllers/serviceaccount"
 	"github.com/proa-project/proa/internal/controllers/serviceaddress"
+	"github.com/proa-project/proa/internal/controllers/statefulset"
 	"github.com/proa-project/proa/internal/controllers/tokens"
 	"github.com/proa-project/proa/internal/registry"
 )
@@ -105,8 +111,18 @@ func builtin(config Config) []control.Runnable {
 		protection.AttributesClasses(),
 		definitions.New(),
 		definitions.Migrator(),
+		daemonset.New(),
+		statefulset.New(),
 		deployment.New(),
 		replicaset.New(),
+		replicaset.ReplicationControllers(),
+		job.New(),
+		job.Untracker(),
+		job.Expiry(),
+		cronjob.New(),
+		endpoints.New(),
+		endpoints.Mirror(),
+		disruption.New(),
 		endpointslice.New(),
 		serviceaddress.Ranges(),
 		serviceaddress.Addresses(),

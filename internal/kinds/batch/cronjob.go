@@ -26,8 +26,7 @@ func cronJob() *kinds.Kind {
 			GroupVersion: batchv1.SchemeGroupVersion, Plural: "cronjobs", Namespaced: true,
 			ShortNames: []string{"cj"}, Categories: []string{"all"},
 		},
-		Behavior: kinds.Behavior{Inert: "no Jobs are made for it"},
-		Default:  defaultCronJob,
+		Default: defaultCronJob,
 		Write: rules{
 			Prepare:  prepareCronJob,
 			Ignored:  kinds.IgnoreStatus,

@@ -25,7 +25,7 @@ func replicationController() *kinds.Kind {
 			GroupVersion: corev1.SchemeGroupVersion, Plural: "replicationcontrollers", Namespaced: true,
 			ShortNames: []string{"rc"}, Categories: []string{"all"}, StoragePrefix: "controllers",
 		},
-		Behavior: kinds.Behavior{OrphanByDefault: true, Inert: "no pods are made for it"},
+		Behavior: kinds.Behavior{OrphanByDefault: true},
 		Default:  defaultReplicationController,
 		Write: rules{
 			Prepare: func(r, old *controller) {
