@@ -18,9 +18,8 @@ func daemonSet() *kinds.Kind {
 	type rules = kinds.Rules[*appsv1.DaemonSet]
 	template := func(d *appsv1.DaemonSet) *corev1.PodTemplateSpec { return &d.Spec.Template }
 	return kinds.Define(kinds.Definition[*appsv1.DaemonSet]{
-		Names:    workloadNames("daemonsets", "ds"),
-		Behavior: kinds.Behavior{Inert: "no pods are made for it"},
-		Default:  defaultDaemonSet,
+		Names:   workloadNames("daemonsets", "ds"),
+		Default: defaultDaemonSet,
 		Write: rules{
 			Prepare:  prepareDaemonSet,
 			Ignored:  kinds.IgnoreStatus,

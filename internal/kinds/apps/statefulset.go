@@ -22,7 +22,7 @@ func statefulSet() *kinds.Kind {
 	template := func(s *appsv1.StatefulSet) *corev1.PodTemplateSpec { return &s.Spec.Template }
 	return kinds.Define(kinds.Definition[*appsv1.StatefulSet]{
 		Names:    workloadNames("statefulsets", "sts"),
-		Behavior: kinds.Behavior{ValidateName: apivalidation.NameIsDNSLabel, Inert: "no pods are made for it"}, // the name becomes part of host names
+		Behavior: kinds.Behavior{ValidateName: apivalidation.NameIsDNSLabel}, // the name becomes part of host names
 		Restore:  nameClaimKinds,
 		Default:  defaultStatefulSet,
 		Write: rules{
