@@ -23,6 +23,7 @@ func Default() registry.Admission {
 			onCreate(priority),
 			onUpdate(keepPriority),
 			onCreate(defaultTolerations),
+			onUpdate(keepDefaultTolerations),
 			onCreate(defaultStorageClass),
 			onCreate(protectStorage),
 			onCreate(runtimeClass),

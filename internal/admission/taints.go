@@ -35,3 +35,8 @@ func defaultTolerations(pod *corev1.Pod, _ *registry.Attempt) error {
 	}
 	return nil
 }
+
+// keepDefaultTolerations spares a client that replaces a pod's tolerations from listing the default ones.
+func keepDefaultTolerations(pod, _ *corev1.Pod, attempt *registry.Attempt) error {
+	return defaultTolerations(pod, attempt)
+}

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
 )
 
 // maxNodeError bounds how much of a node's refusal is passed on.
@@ -37,6 +39,31 @@ func (s *Server) nodeTransport() *http.Transport {
 // forward hands the call to the agent of a node.
 func (c *call) forward(node, path string, query url.Values) {
 	c.relay(c.nodes, &url.URL{Scheme: "http", Host: node, Path: path, RawQuery: query.Encode()}, nodeRefusal)
+}
+
+// streamFromNode sends what a node answers to a plain GET over the call's WebSocket.
+func (c *call) streamFromNode(node, path string, query url.Values) error {
+	target := url.URL{Scheme: "http", Host: node, Path: path, RawQuery: query.Encode()}
+	request, err := http.NewRequestWithContext(c.ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return err
+	}
+	response, err := c.nodes.RoundTrip(request)
+	if err != nil {
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("error trying to reach %s: %v", node, err))
+	}
+	defer response.Body.Close()
+	if err := nodeRefusal(response); err != nil {
+		return err
+	}
+	// The library drops bytes that come together with EOF, which a buffer keeps apart.
+	body := struct {
+		io.Reader
+		io.Closer
+	}{bufio.NewReader(response.Body), response.Body}
+	// The connection is the WebSocket's from here on, so there is no one to tell of an error.
+	_ = wsstream.NewReader(body, true, wsstream.NewDefaultReaderProtocols()).Copy(c.w, c.r)
+	return nil
 }
 
 // relay passes the call on, with any protocol upgrade. If vet is set, it can replace the answer with an error.

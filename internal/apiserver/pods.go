@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
 
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/kinds"
@@ -84,7 +85,11 @@ func (c *call) log() error {
 			query.Set(name, value)
 		}
 	}
-	c.forward(pod.Spec.NodeName, "/containerLogs/"+pod.Namespace+"/"+pod.Name+"/"+container, query)
+	path := "/containerLogs/" + pod.Namespace + "/" + pod.Name + "/" + container
+	if wsstream.IsWebSocketRequest(c.r) {
+		return c.streamFromNode(pod.Spec.NodeName, path, query)
+	}
+	c.forward(pod.Spec.NodeName, path, query)
 	return nil
 }
 

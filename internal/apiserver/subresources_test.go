@@ -173,14 +173,23 @@ func TestProxies(t *testing.T) {
 	)
 }
 
-func TestWatchOverWebSocket(t *testing.T) {
+func TestWebSockets(t *testing.T) {
 	c := clustertest.Start(t)
-	config := must(websocket.NewConfig("wss"+strings.TrimPrefix(c.URL(), "https")+"/api/v1/namespaces?watch=1&fieldSelector=metadata.name=default", c.URL()))
-	config.TlsConfig = must(rest.TLSConfigFor(c.Config))
-	socket := must(config.DialContext(t.Context()))
-	defer socket.Close()
-	var message string
-	if err := websocket.Message.Receive(socket, &message); err != nil || !strings.HasPrefix(message, `{"type":"ADDED","object":{"kind":"Namespace"`) {
-		t.Errorf("got %q, %v", message, err)
+	running(t, c, "web", "10.244.0.2")
+	defer c.ServeNode("node", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "a line") }))()
+	for path, want := range map[string]string{
+		"/api/v1/namespaces?watch=1&fieldSelector=metadata.name=default": `{"type":"ADDED","object":{"kind":"Namespace"`,
+		"/api/v1/namespaces/default/pods/web/log":                        "a line",
+	} {
+		config := must(websocket.NewConfig("wss"+strings.TrimPrefix(c.URL(), "https")+path, c.URL()))
+		config.TlsConfig = must(rest.TLSConfigFor(c.Config))
+		socket := must(config.DialContext(t.Context()))
+		var message string
+		for message == "" && websocket.Message.Receive(socket, &message) == nil { // a log starts with an empty one
+			continue
+		}
+		if socket.Close(); !strings.HasPrefix(message, want) {
+			t.Errorf("%s: got %q, want %s", path, message, want)
+		}
 	}
 }

@@ -32,9 +32,14 @@ func validateDeletion(options metav1.DeleteOptions) error {
 }
 
 func (r *Registry) delete(ctx context.Context, request Request, options metav1.DeleteOptions, admit Plugin) (last store.Object, gone bool, err error) {
-	kind := request.Kind
+	kind, committed := request.Kind, false
 	err = r.retry(ctx, request, func(snapshot *store.Snapshot, previous *store.Entry) (err error) {
-		if previous == nil {
+		switch {
+		case committed && (previous == nil || previous.Object.GetUID() != last.GetUID()):
+			return nil // someone who saw the mark finished the job
+		case committed:
+			return r.remove(ctx, request, previous)
+		case previous == nil:
 			return request.notFound()
 		}
 		if err := checkPreconditions(request, options.Preconditions, previous.Object); err != nil {
@@ -52,10 +57,8 @@ func (r *Registry) delete(ctx context.Context, request Request, options metav1.D
 			if last, err = r.put(ctx, &Attempt{Request: request}, marked, previous); err != nil || !gone || request.DryRun {
 				return err
 			}
-			previous = r.store.Snapshot().Table(kind.Storage).Get(request.Key)
-			if previous == nil || previous.Object.GetUID() != last.GetUID() {
-				return nil // another request finished the job
-			}
+			committed = true
+			return store.ErrConflict // go round again, to remove what is stored now
 		}
 		return r.remove(ctx, request, previous)
 	})

@@ -7,6 +7,7 @@ import (
 	"math/rand"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -243,4 +244,23 @@ func FuzzPatch(f *testing.F) {
 			}
 		}
 	})
+}
+
+// A node removes a finished pod as soon as it sees the mark, and may win that race.
+func TestDeletionSucceedsWhoeverFinishesIt(t *testing.T) {
+	f := newFixture(t, registry.Admission{})
+	for range 200 {
+		pod := must(registry.Create(t.Context(), f.client, newPod("")))
+		watcher := must(f.Store().Watch(f.Kinds().Of(pod).Storage, store.Route{}, f.Store().Snapshot().Revision()))
+		var node sync.WaitGroup
+		node.Go(func() {
+			defer watcher.Stop()
+			_, _ = watcher.Next(t.Context())
+			_ = f.client.Delete(t.Context(), pod, metav1.DeleteOptions{})
+		})
+		err := f.client.Delete(t.Context(), pod, metav1.DeleteOptions{})
+		if node.Wait(); err != nil {
+			t.Fatal(err)
+		}
+	}
 }

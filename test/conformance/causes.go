@@ -41,6 +41,12 @@ func obstacle(spec string, images []testImage) string {
 var knownCauses = []struct{ spec, message, cause string }{
 	{message: "Proa stopped during the spec", cause: "Proa stopped."},
 	{message: "SynchronizedBeforeSuite: ", cause: "The suite's own set-up failed."},
+	{spec: "ClusterTrustBundleProjection", cause: "Trust bundles and pod certificates are not projected into pods."},
+	{spec: "InPlace Resize", cause: "The node does not resize pods."},
+	{spec: "Ephemeral Containers", cause: "The node does not run ephemeral containers."},
+	{spec: "Sysctls", cause: "The node refuses a field of the pod."},
+	{spec: "SchedulerPreemption", cause: "The scheduler does not preempt."},
+	{spec: "read only busybox", cause: "It expects the words of busybox's shell, and the stand-in's shell is bash."},
 	{message: "This node cannot provide", cause: "The node refuses a field of the pod."},
 	{spec: "[sig-network] HostPort", message: "Failed to connect", cause: "Host ports are not forwarded."},
 	{message: "the server could not find the requested resource", cause: "The API lacks a resource or subresource."},
