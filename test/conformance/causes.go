@@ -45,7 +45,7 @@ var knownCauses = []struct{ spec, message, cause string }{
 	{spec: "InPlace Resize", cause: "The node does not resize pods."},
 	{spec: "Ephemeral Containers", cause: "The node does not run ephemeral containers."},
 	{spec: "Sysctls", cause: "The node refuses a field of the pod."},
-	{spec: "SchedulerPreemption", cause: "The scheduler does not preempt."},
+	{spec: "recreate evicted statefulset", cause: "The node does not refuse a pod whose host port is taken."},
 	{spec: "read only busybox", cause: "It expects the words of busybox's shell, and the stand-in's shell is bash."},
 	{message: "This node cannot provide", cause: "The node refuses a field of the pod."},
 	{spec: "[sig-network] HostPort", message: "Failed to connect", cause: "Host ports are not forwarded."},
