@@ -15,6 +15,7 @@ import (
 
 	"github.com/proa-project/proa/internal/controllers/aggregation"
 	"github.com/proa-project/proa/internal/controllers/certificates"
+	"github.com/proa-project/proa/internal/controllers/configroll"
 	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/controllers/cronjob"
 	"github.com/proa-project/proa/internal/controllers/daemonset"
@@ -114,6 +115,9 @@ func builtin(config Config) []control.Runnable {
 		daemonset.New(),
 		statefulset.New(),
 		deployment.New(),
+		configroll.Deployments(),
+		configroll.StatefulSets(),
+		configroll.DaemonSets(),
 		replicaset.New(),
 		replicaset.ReplicationControllers(),
 		job.New(),
@@ -123,6 +127,7 @@ func builtin(config Config) []control.Runnable {
 		endpoints.New(),
 		endpoints.Mirror(),
 		disruption.New(),
+		disruption.StaleTargets(),
 		endpointslice.New(),
 		serviceaddress.Ranges(),
 		serviceaddress.Addresses(),
@@ -131,5 +136,7 @@ func builtin(config Config) []control.Runnable {
 		node.Evacuation(),
 		node.TaintEviction(),
 		node.StrandedPods(),
+		node.OutOfServicePods(),
+		node.EndedPods(),
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/controllers/configroll"
 )
 
 // The annotations that kubectl reads from a Deployment's sets.
@@ -83,6 +85,7 @@ func (r *rollout) promote(m *member) {
 	for key, value := range r.Annotations {
 		switch key {
 		case revisionKey, historyKey, desiredReplicasKey, maxReplicasKey, corev1.LastAppliedConfigAnnotation, appsv1.DeprecatedRollbackTo:
+		case configroll.RecordKey: // restored by an undo, an old record would roll the Deployment again
 		default:
 			m.annotate(key, value)
 		}

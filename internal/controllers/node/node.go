@@ -18,6 +18,11 @@ func identity(name, component string) control.Identity {
 	return control.Identity{Name: name, Account: account, Component: component}
 }
 
+// podCollector is the identity of the controllers that delete the pods that nothing else will.
+func podCollector() control.Identity {
+	return control.Identity{Name: "pod-garbage-collector-controller", Account: "pod-garbage-collector"}
+}
+
 // conditionOf returns a node's condition of a type, or nil. The node may be nil.
 func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) *corev1.NodeCondition {
 	if node == nil {

@@ -22,7 +22,7 @@ const quarantine = 40 * time.Second
 func StrandedPods() control.Runnable {
 	s := &sweeper{}
 	return control.Controller[store.Key]{
-		Identity: control.Identity{Name: "pod-garbage-collector-controller", Account: "pod-garbage-collector"},
+		Identity: podCollector(),
 		Wakes: []control.Wake[store.Key]{
 			control.On(func(w control.Waker[store.Key], old, node *corev1.Node) {
 				if old == nil || node == nil {
@@ -54,7 +54,9 @@ func (s *sweeper) reconcile(ctx context.Context, pass *control.Pass, key store.K
 			return deadline, nil
 		}
 	}
-	err := control.Each(ctx, stranded, func(pod *corev1.Pod) error { return control.IgnoreGone(giveUp(ctx, pass, pod)) })
+	err := control.Each(ctx, stranded, func(pod *corev1.Pod) error {
+		return control.IgnoreGone(giveUp(ctx, pass, pod, "PodGC: node no longer exists"))
+	})
 	if err == nil {
 		s.missing.Forget(key.Name)
 	}
@@ -62,11 +64,11 @@ func (s *sweeper) reconcile(ctx context.Context, pass *control.Pass, key store.K
 }
 
 // giveUp ends a pod before deleting it, for owners that count failures.
-func giveUp(ctx context.Context, pass *control.Pass, pod *corev1.Pod) error {
+func giveUp(ctx context.Context, pass *control.Pass, pod *corev1.Pod, why string) error {
 	_, err := registry.Amend(ctx, pass.Client, pod, "status", func(pod *corev1.Pod) {
 		if !pods.Ended(pod) {
 			pod.Status.Phase = corev1.PodFailed
-			markDisrupted(pod, "DeletionByPodGC", "PodGC: node no longer exists", pass.Now)
+			markDisrupted(pod, "DeletionByPodGC", why, pass.Now)
 		}
 	})
 	if err != nil {
