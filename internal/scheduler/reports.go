@@ -11,6 +11,7 @@ import (
 type report struct {
 	pod             *corev1.Pod
 	reason, message string
+	nominated       string // the node on which room is being made for it
 }
 
 // reports queues at most one report for each pod, the latest, and never lets two

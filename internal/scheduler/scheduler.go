@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/clock"
 
@@ -20,7 +21,7 @@ import (
 )
 
 const (
-	// maxBindings is how many bindings may be in flight. They share an fsync.
+	// maxBindings is how many bindings and preemptions may be in flight. They share an fsync.
 	maxBindings = 128
 	// maxReports is the same for telling pods why they wait, which is less urgent.
 	maxReports = 8
@@ -29,6 +30,7 @@ const (
 // Config is what the scheduler works with.
 type Config struct {
 	Registry *registry.Registry
+	Profiles []placement.Profile // nil for the default one
 	Clock    clock.Clock
 	Log      *slog.Logger // nil for silence
 }
@@ -47,7 +49,7 @@ type scheduler struct {
 	retries  retries
 }
 
-// Run schedules the pods that name the default scheduler until ctx ends, and
+// Run schedules the pods that name one of its profiles until ctx ends, and
 // then returns nil once all of its work has stopped.
 func Run(ctx context.Context, config Config) error {
 	r, log := config.Registry, cmp.Or(config.Log, slog.New(slog.DiscardHandler))
@@ -58,7 +60,7 @@ func Run(ctx context.Context, config Config) error {
 			store: r.Store(), client: client, clock: config.Clock, log: log,
 			events: sink.Recorder(r.Kinds(), client, corev1.DefaultSchedulerName),
 		},
-		cluster:  placement.NewCluster(corev1.DefaultSchedulerName),
+		cluster:  placement.NewCluster(config.Profiles...),
 		finished: make(chan func(), maxBindings+maxReports),
 		retries:  retries{clock: config.Clock},
 	}
@@ -100,14 +102,18 @@ func (s *scheduler) loop(ctx context.Context, feed *store.Watcher) error {
 }
 
 func (s *scheduler) load(snapshot *store.Snapshot) {
-	for namespace := range store.List[*corev1.Namespace](snapshot, "") {
-		s.cluster.SetNamespace(namespace)
-	}
-	for node := range store.List[*corev1.Node](snapshot, "") {
-		s.cluster.SetNode(node)
-	}
-	for pod := range store.List[*corev1.Pod](snapshot, "") {
-		s.cluster.SetPod(pod)
+	loadAll(snapshot, s.cluster.SetNamespace)
+	loadAll(snapshot, s.cluster.SetNode)
+	loadAll(snapshot, s.cluster.SetPod)
+	loadAll(snapshot, s.cluster.SetService)
+	loadAll(snapshot, s.cluster.SetBudget)
+	loadAll(snapshot, s.cluster.SetClaim)
+	loadAll(snapshot, s.cluster.SetVolume)
+}
+
+func loadAll[T store.Object](snapshot *store.Snapshot, set func(T)) {
+	for object := range store.List[T](snapshot, "") {
+		set(object)
 	}
 }
 
@@ -131,6 +137,30 @@ func (s *scheduler) observe(object store.Object, deleted bool) {
 		} else {
 			s.cluster.SetNamespace(object)
 		}
+	case *corev1.Service:
+		if deleted {
+			s.cluster.RemoveService(object)
+		} else {
+			s.cluster.SetService(object)
+		}
+	case *policyv1.PodDisruptionBudget:
+		if deleted {
+			s.cluster.RemoveBudget(object)
+		} else {
+			s.cluster.SetBudget(object)
+		}
+	case *corev1.PersistentVolumeClaim:
+		if deleted {
+			s.cluster.RemoveClaim(object)
+		} else {
+			s.cluster.SetClaim(object)
+		}
+	case *corev1.PersistentVolume:
+		if deleted {
+			s.cluster.RemoveVolume(object.Name)
+		} else {
+			s.cluster.SetVolume(object)
+		}
 	}
 }
 
@@ -140,10 +170,13 @@ func (s *scheduler) schedule(ctx context.Context) {
 	if s.bindings <= maxBindings/2 {
 		plan := s.cluster.Plan(maxBindings - s.bindings)
 		for _, refusal := range plan.Refusals {
-			s.reports.add(report{pod: refusal.Pod, reason: corev1.PodReasonUnschedulable, message: refusal.Message})
+			s.reports.add(report{pod: refusal.Pod, reason: corev1.PodReasonUnschedulable, message: refusal.Message, nominated: refusal.Nominated})
 		}
 		for _, binding := range plan.Bindings {
 			s.startBinding(ctx, binding)
+		}
+		for _, preemption := range plan.Preemptions {
+			s.startPreemption(ctx, preemption)
 		}
 	}
 	for r := range s.reports.start(maxReports) {
@@ -163,6 +196,24 @@ func (s *scheduler) startBinding(ctx context.Context, binding placement.Binding)
 				s.cluster.Withdraw(binding.Pod.UID)
 				s.retries.add(binding.Pod.UID)
 			}
+		}
+	})
+}
+
+func (s *scheduler) startPreemption(ctx context.Context, p placement.Preemption) {
+	s.bindings++
+	s.writes.Go(func() {
+		err := s.preempt(ctx, p)
+		s.finished <- func() {
+			s.bindings--
+			if err == nil {
+				return
+			}
+			s.reports.add(report{pod: p.Pod, reason: corev1.PodReasonSchedulerError, message: "Preemption failed: " + err.Error(), nominated: p.Node})
+			for _, victim := range p.Victims {
+				s.cluster.Spare(victim.UID)
+			}
+			s.retries.add(p.Pod.UID)
 		}
 	})
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/utils/clock"
 
 	ct "github.com/proa-project/proa/internal/controllers/controltest"
@@ -54,7 +56,7 @@ func expectFate(c *ct.Cluster, name, want string) {
 	pod := ct.Get[*corev1.Pod](c, name)
 	got := pod.Spec.NodeName
 	if condition := pods.Condition(pod, corev1.PodScheduled); got == "" && condition != nil {
-		got = condition.Message
+		got, _, _ = strings.Cut(condition.Message, " preemption: ")
 	}
 	ct.Expect(c, "fate of "+name, got, want)
 }
@@ -88,7 +90,7 @@ func TestRefusalsNameTheObstacle(t *testing.T) {
 			addPod(c, name, test.pod)
 			want := "0/3 nodes are available: " + test.reason + ", " + others
 			expectFate(c, name, want)
-			ct.Expect(c, "events", c.Events(name, "FailedScheduling"), []string{want})
+			ct.Expect(c, "events", c.Events(name, "FailedScheduling"), []string{refusal(c, name)})
 		}
 	})
 }
@@ -98,7 +100,6 @@ func TestWaitingPodsTakeRoomAsItAppearsByPriority(t *testing.T) {
 		addPod(c, "low", requests("cpu: 3"))
 		addPod(c, "high", requests("cpu: 3"), `spec: {priority: 10}`)
 		expectFate(c, "low", "no nodes available to schedule pods")
-		ct.Expect(c, "warnings", c.Events("high", "IgnoredField"), []string{"The scheduler does not act on spec.preemptionPolicy"})
 		addNode(c, "a")
 		expectFate(c, "high", "a")
 		expectFate(c, "low", "0/1 nodes are available: 1 Insufficient cpu.")
@@ -209,7 +210,22 @@ func TestRefusedBindingFreesItsRoomAndIsRetried(t *testing.T) {
 func TestIgnoredFieldDrawsAWarning(t *testing.T) {
 	scenario(t, func(c *ct.Cluster) {
 		addNode(c, "a")
-		addPod(c, "pod", `spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}`)
-		ct.Expect(c, "warnings", c.Events("pod", "IgnoredField"), []string{"The scheduler does not act on spec.volumes[].persistentVolumeClaim"})
+		addPod(c, "pod", `spec: {resourceClaims: [{name: gpu, resourceClaimName: gpu}]}`)
+		ct.Expect(c, "warnings", c.Events("pod", "IgnoredField"), []string{"The scheduler does not act on spec.resourceClaims"})
+	})
+}
+
+func TestImagesAttractAndServicesSpread(t *testing.T) {
+	scenario(t, func(c *ct.Cluster) {
+		addNode(c, "bare")
+		addNode(c, "stocked", `status: {images: [{names: ["app:latest"], sizeBytes: 900000000}]}`)
+		for _, name := range []string{"one", "two"} {
+			addPod(c, name, `metadata: {labels: {tier: web}}`)
+			expectFate(c, name, "stocked")
+		}
+		ct.Create[*networkingv1.ServiceCIDR](c, "kubernetes", `spec: {cidrs: [10.96.0.0/16]}`)
+		ct.Create[*corev1.Service](c, "web", `spec: {clusterIP: None, selector: {tier: web}}`)
+		addPod(c, "three", `metadata: {labels: {tier: web}}`)
+		expectFate(c, "three", "bare")
 	})
 }

@@ -5,9 +5,10 @@ import (
 	"log/slog"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
-	"k8s.io/utils/ptr"
 
+	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/controllers/events"
 	"github.com/proa-project/proa/internal/controllers/pods"
 	"github.com/proa-project/proa/internal/registry"
@@ -30,8 +31,8 @@ func (w *writer) bind(ctx context.Context, binding placement.Binding) error {
 		return err
 	}
 	w.events.Normal(pod, "Scheduled", "Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, binding.Node)
-	for _, field := range ignoredFields(&pod.Spec) {
-		w.warnIgnored(pod, field)
+	if len(pod.Spec.ResourceClaims) > 0 {
+		w.events.Warning(pod, "IgnoredField", "The scheduler does not act on spec.resourceClaims")
 	}
 	return nil
 }
@@ -43,11 +44,9 @@ func (w *writer) report(ctx context.Context, r report) error {
 		return nil
 	}
 	w.events.Warning(pod, "FailedScheduling", "%s", r.message)
-	if r.reason == corev1.PodReasonUnschedulable && wouldPreempt(&pod.Spec) {
-		w.warnIgnored(pod, "spec.preemptionPolicy")
-	}
 	_, err := registry.Amend(ctx, w.client, pod, "status", func(pod *corev1.Pod) {
 		if pod.Spec.NodeName == "" {
+			pod.Status.NominatedNodeName = r.nominated
 			pods.SetCondition(pod, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: r.reason, Message: r.message}, w.clock.Now())
 		}
 	})
@@ -57,30 +56,21 @@ func (w *writer) report(ctx context.Context, r report) error {
 	return err
 }
 
-func (w *writer) warnIgnored(pod *corev1.Pod, field string) {
-	w.events.Warning(pod, "IgnoredField", "The scheduler does not act on %s", field)
-}
-
-// ignoredFields names what a pod uses that should bear on its placement, but does not.
-func ignoredFields(spec *corev1.PodSpec) (fields []string) {
-	var claims, ephemeral bool
-	for i := range spec.Volumes {
-		claims = claims || spec.Volumes[i].PersistentVolumeClaim != nil
-		ephemeral = ephemeral || spec.Volumes[i].Ephemeral != nil
-	}
-	if claims {
-		fields = append(fields, "spec.volumes[].persistentVolumeClaim")
-	}
-	if ephemeral {
-		fields = append(fields, "spec.volumes[].ephemeral")
-	}
-	if len(spec.ResourceClaims) > 0 {
-		fields = append(fields, "spec.resourceClaims")
-	}
-	return fields
-}
-
-// wouldPreempt reports whether a pod asks to displace those of the default priority.
-func wouldPreempt(spec *corev1.PodSpec) bool {
-	return ptr.Deref(spec.Priority, 0) > 0 && !ptr.Equal(spec.PreemptionPolicy, ptr.To(corev1.PreemptNever))
+// preempt deletes the victims, each after marking it with the reason.
+func (w *writer) preempt(ctx context.Context, p placement.Preemption) error {
+	return control.Each(ctx, p.Victims, func(victim *corev1.Pod) error {
+		_, err := registry.Amend(ctx, w.client, victim, "status", func(pod *corev1.Pod) {
+			pods.SetCondition(pod, corev1.PodCondition{
+				Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonPreemptionByScheduler,
+				Message: p.Pod.Spec.SchedulerName + ": preempting to accommodate a higher priority pod",
+			}, w.clock.Now())
+		})
+		if err == nil {
+			err = w.client.Delete(ctx, victim, metav1.DeleteOptions{})
+		}
+		if err == nil {
+			w.events.Normal(victim, "Preempted", "Preempted by pod %s on node %s", p.Pod.UID, p.Node)
+		}
+		return control.IgnoreGone(err)
+	})
 }

@@ -16,12 +16,19 @@ import (
 // Cluster is what placement knows of a cluster. It keeps the objects that it is
 // given, and never changes them. It is not safe for concurrent use.
 type Cluster struct {
-	schedulerName string
+	profiles map[string]*Profile // by scheduler name
 
 	nodes      []*node          // those that exist, each at its slot
 	nodeByName map[string]*node // also those that only pods name
 	topologies map[string]*topology
 	namespaces map[string]labels.Set
+
+	services     namespaced[labels.Selector]
+	budgets      namespaced[*budget]
+	claims       namespaced[*corev1.PersistentVolumeClaim]
+	volumes      map[string]*corev1.PersistentVolume
+	claimUsers   map[types.NamespacedName]int // pods on nodes
+	imageHolders map[string]int               // nodes
 
 	pods   map[types.UID]*pod
 	shapes map[string]*shape
@@ -32,10 +39,11 @@ type Cluster struct {
 
 	// A shape with waiting pods is in ready, or in blocked, or in both if pods have
 	// joined it that are yet to be told why they wait.
-	ready   *btree.BTreeG[*shape]
-	blocked map[*shape]struct{}
-	changes change // since the last plan
-	tickets uint64
+	ready    *btree.BTreeG[*shape]
+	blocked  map[*shape]struct{}
+	nominees map[*shape]struct{} // the nominated shapes whose pod waits
+	changes  change              // since the last plan
+	tickets  uint64
 
 	cursor   int       // the slot at which the next search starts
 	verdicts []verdict // the placer's, kept to spare allocating them
@@ -45,9 +53,10 @@ type Cluster struct {
 type change uint8
 
 const (
-	nodeChanged change = 1 << iota // a node came or went, or its labels, taints or size changed
-	podLeft                        // a pod left a node, or changed while on it
-	podArrived                     // a pod came to a node, or changed while on it
+	nodeChanged    change = 1 << iota // a node came or went, or its labels, taints or size changed
+	podLeft                           // a pod left a node, or changed while on it
+	podArrived                        // a pod came to a node, or changed while on it
+	storageChanged                    // a claim or a volume came, went or changed
 )
 
 // pod is a pod that is on a node, or is ours to put on one.
@@ -57,20 +66,34 @@ type pod struct {
 	node   *node         // where it is, or is assumed to be
 	ticket *list.Element // its place among its shape's waiting pods, if it waits
 	told   string        // the last refusal that a plan gave for it
+	doomed bool          // a plan has made it a victim
 }
 
-// NewCluster returns an empty cluster, which places the pods that name a scheduler.
-func NewCluster(schedulerName string) *Cluster {
+// NewCluster returns an empty cluster, which places the pods that name one of
+// the profiles. With none, it has the default one.
+func NewCluster(profiles ...Profile) *Cluster {
+	if len(profiles) == 0 {
+		profiles = []Profile{DefaultProfile()}
+	}
+	byName := map[string]*Profile{}
+	for _, profile := range profiles {
+		byName[profile.SchedulerName] = &profile
+	}
 	return &Cluster{
-		schedulerName: schedulerName,
-		nodeByName:    map[string]*node{},
-		topologies:    map[string]*topology{},
-		namespaces:    map[string]labels.Set{},
-		pods:          map[types.UID]*pod{},
-		shapes:        map[string]*shape{},
-		opinionated:   map[*shape]struct{}{},
-		siblings:      map[types.UID]map[*node]int{},
-		blocked:       map[*shape]struct{}{},
+		profiles:    byName,
+		services:    namespaced[labels.Selector]{},
+		budgets:     namespaced[*budget]{},
+		claims:      namespaced[*corev1.PersistentVolumeClaim]{},
+		volumes:     map[string]*corev1.PersistentVolume{},
+		nominees:    map[*shape]struct{}{},
+		nodeByName:  map[string]*node{},
+		topologies:  map[string]*topology{},
+		namespaces:  map[string]labels.Set{},
+		pods:        map[types.UID]*pod{},
+		shapes:      map[string]*shape{},
+		opinionated: map[*shape]struct{}{},
+		siblings:    map[types.UID]map[*node]int{},
+		blocked:     map[*shape]struct{}{},
 		ready: btree.NewBTreeGOptions(func(a, b *shape) bool {
 			return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.ticket, b.ticket)) < 0
 		}, btree.Options{NoLocks: true}),
@@ -96,12 +119,20 @@ func (c *Cluster) SetPod(object *corev1.Pod) {
 		return
 	}
 	p, known := c.pods[object.UID]
+	var nominated string
+	switch {
+	case object.Spec.NodeName != "":
+	case known:
+		nominated = p.shape.nominated // the status may lag behind
+	default:
+		nominated = object.Status.NominatedNodeName
+	}
 	if !known {
-		p = &pod{object: object, shape: c.acquireShape(object)}
+		p = &pod{object: object, shape: c.acquireShape(object, nominated)}
 		c.pods[object.UID] = p
 	}
-	if !sameShape(p.object, object) {
-		c.reshape(p, c.acquireShape(object))
+	if !sameShape(p.object, object) || nominated != p.shape.nominated {
+		c.reshape(p, c.acquireShape(object, nominated))
 	}
 	p.object = object
 	switch name := object.Spec.NodeName; {
@@ -119,7 +150,7 @@ func (c *Cluster) concerns(object *corev1.Pod) bool {
 		return false
 	}
 	return object.Spec.NodeName != "" ||
-		(object.Spec.SchedulerName == c.schedulerName && object.DeletionTimestamp == nil && len(object.Spec.SchedulingGates) == 0)
+		(c.profiles[object.Spec.SchedulerName] != nil && object.DeletionTimestamp == nil && len(object.Spec.SchedulingGates) == 0)
 }
 
 // RemovePod forgets a pod.
@@ -166,6 +197,9 @@ func (c *Cluster) reshape(p *pod, to *shape) {
 func (c *Cluster) enqueue(p *pod) {
 	p.ticket, p.told = p.shape.waiting.PushBack(p), ""
 	c.ready.Set(p.shape)
+	if p.shape.nominated != "" {
+		c.nominees[p.shape] = struct{}{}
+	}
 }
 
 // put places a pod that is nowhere on a node.
@@ -185,6 +219,10 @@ func (c *Cluster) lift(p *pod) {
 			c.ready.Delete(s)
 			delete(c.blocked, s)
 		}
+		if s.nominated != "" {
+			delete(c.nominees, s)
+			c.changes |= podLeft // its room is no longer held
+		}
 	}
 	if p.node != nil {
 		c.count(s, p.node, -1)
@@ -196,11 +234,7 @@ func (c *Cluster) lift(p *pod) {
 
 // count adds pods of a shape to a node's sums, or takes them away.
 func (c *Cluster) count(s *shape, n *node, pods int) {
-	n.requested.add(&s.requests, int64(pods))
-	n.weighed.add(s.weight, int64(pods))
-	for _, port := range s.ports {
-		addCount(&n.ports, port, pods)
-	}
+	c.occupy(s, n, pods)
 	addCount(&s.placed, n, pods)
 	if s.owner != "" {
 		counts := c.siblings[s.owner]
@@ -208,6 +242,18 @@ func (c *Cluster) count(s *shape, n *node, pods int) {
 		if c.siblings[s.owner] = counts; len(counts) == 0 {
 			delete(c.siblings, s.owner)
 		}
+	}
+}
+
+// occupy is the part of count that takes up room.
+func (c *Cluster) occupy(s *shape, n *node, pods int) {
+	n.requested.add(&s.requests, int64(pods))
+	n.weighed.add(s.weight, int64(pods))
+	for _, port := range s.ports {
+		addCount(&n.ports, port, pods)
+	}
+	for _, claim := range s.claims {
+		addCount(&c.claimUsers, claim.NamespacedName, pods)
 	}
 }
 

@@ -15,11 +15,16 @@ type obstacle uint8
 
 const (
 	none obstacle = iota
+	claimUnusable
 	cordoned
 	tainted
 	notSelected
 	portTaken
 	noRoom
+	claimTaken
+	volumeMissing
+	volumeElsewhere
+	volumeInOtherZone
 	noSpreadLabel
 	tooSkewed
 	farFromWanted
@@ -28,21 +33,26 @@ const (
 )
 
 // obstacles holds upstream's words for each obstacle, and what besides a change
-// to the nodes can clear it.
+// to the nodes or to storage can clear it.
 var obstacles = [...]struct {
 	words     string
 	clearedBy change
+	evictable bool // taking pods off the node may clear it
 }{
-	cordoned:      {"node(s) were unschedulable", 0},
-	tainted:       {"node(s) had untolerated taint(s)", 0},
-	notSelected:   {"node(s) didn't match Pod's node affinity/selector", 0},
-	portTaken:     {"node(s) didn't have free ports for the requested pod ports", podLeft},
-	noRoom:        {"", podLeft},
-	noSpreadLabel: {"node(s) didn't match pod topology spread constraints (missing required label)", 0},
-	tooSkewed:     {"node(s) didn't match pod topology spread constraints", podLeft | podArrived},
-	farFromWanted: {"node(s) didn't match pod affinity rules", podLeft | podArrived},
-	nearShunned:   {"node(s) didn't match pod anti-affinity rules", podLeft},
-	nearShunning:  {"node(s) didn't satisfy existing pods anti-affinity rules", podLeft},
+	claimTaken:        {"node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod", podLeft, true},
+	volumeMissing:     {"node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)", 0, false},
+	volumeElsewhere:   {"node(s) didn't match PersistentVolume's node affinity", 0, false},
+	volumeInOtherZone: {"node(s) had no available volume zone", 0, false},
+	cordoned:          {"node(s) were unschedulable", 0, false},
+	tainted:           {"node(s) had untolerated taint(s)", 0, false},
+	notSelected:       {"node(s) didn't match Pod's node affinity/selector", 0, false},
+	portTaken:         {"node(s) didn't have free ports for the requested pod ports", podLeft, true},
+	noRoom:            {"", podLeft, true},
+	noSpreadLabel:     {"node(s) didn't match pod topology spread constraints (missing required label)", 0, false},
+	tooSkewed:         {"node(s) didn't match pod topology spread constraints", podLeft | podArrived, true},
+	farFromWanted:     {"node(s) didn't match pod affinity rules", podLeft | podArrived, false},
+	nearShunned:       {"node(s) didn't match pod anti-affinity rules", podLeft, true},
+	nearShunning:      {"node(s) didn't satisfy existing pods anti-affinity rules", podLeft, true},
 }
 
 // verdict is what a shape makes of a node, whatever pods are on it.
@@ -84,6 +94,8 @@ func (s *shape) tolerates(taint *corev1.Taint) bool {
 
 func (p *placer) filter(n *node) obstacle {
 	switch v := p.judge(n); {
+	case p.storage.problem != "":
+		return claimUnusable
 	case !v.open:
 		return cordoned
 	case !v.tolerated:
@@ -94,6 +106,9 @@ func (p *placer) filter(n *node) obstacle {
 		return portTaken
 	case !n.hasRoom(&p.shape.requests, nil):
 		return noRoom
+	}
+	if o := p.filterStorage(n); o != none {
+		return o
 	}
 	for i := range p.limits {
 		if o := p.limits[i].filter(n); o != none {
@@ -109,30 +124,45 @@ func (p *placer) explain() (message string, awaits change) {
 	if len(nodes) == 0 {
 		return "no nodes available to schedule pods", awaits
 	}
-	var counts [len(obstacles)]int
-	shortages := map[corev1.ResourceName]int{}
+	if len(p.shape.claims) > 0 {
+		awaits |= storageChanged
+	}
+	if p.storage.problem != "" {
+		return fmt.Sprintf(noNodeFormat, len(nodes), p.storage.problem), awaits
+	}
+	found := reasons{}
 	for _, n := range nodes {
 		o := p.filter(n)
 		awaits |= obstacles[o].clearedBy
-		if o == noRoom {
-			n.hasRoom(&p.shape.requests, func(name corev1.ResourceName) { shortages[name]++ })
-		} else {
-			counts[o]++
-		}
+		p.note(found, n, o)
 	}
-	var reasons []string
-	for o, count := range counts {
-		if count > 0 {
-			reasons = append(reasons, fmt.Sprintf("%d %s", count, obstacles[o].words))
-		}
+	return found.message(len(nodes)), awaits
+}
+
+const noNodeFormat = "0/%d nodes are available: %s."
+
+// reasons counts nodes by the words for what is wrong with them.
+type reasons map[string]int
+
+func (p *placer) note(found reasons, n *node, o obstacle) {
+	if o != noRoom {
+		found[obstacles[o].words]++
+		return
 	}
-	for name, count := range shortages {
+	n.hasRoom(&p.shape.requests, func(name corev1.ResourceName) {
 		if name == corev1.ResourcePods {
-			reasons = append(reasons, fmt.Sprintf("%d Too many pods", count))
+			found["Too many pods"]++
 		} else {
-			reasons = append(reasons, fmt.Sprintf("%d Insufficient %s", count, name))
+			found["Insufficient "+string(name)]++
 		}
+	})
+}
+
+func (r reasons) message(nodes int) string {
+	parts := make([]string, 0, len(r))
+	for words, count := range r {
+		parts = append(parts, fmt.Sprintf("%d %s", count, words))
 	}
-	slices.Sort(reasons)
-	return fmt.Sprintf("0/%d nodes are available: %s.", len(nodes), strings.Join(reasons, ", ")), awaits
+	slices.Sort(parts)
+	return fmt.Sprintf(noNodeFormat, nodes, strings.Join(parts, ", "))
 }

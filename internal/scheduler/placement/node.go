@@ -16,6 +16,7 @@ type node struct {
 	allocatable, requested resources
 	weighed                weight
 	ports                  map[hostPort]int
+	images                 map[string]int64 // sizes by name
 }
 
 // SetNode adds or updates a node.
@@ -32,6 +33,9 @@ func (c *Cluster) SetNode(object *corev1.Node) {
 	case old.Spec.Unschedulable != object.Spec.Unschedulable || !n.allocatable.equal(&allocatable) ||
 		!slices.EqualFunc(old.Spec.Taints, object.Spec.Taints, sameTaint):
 		c.changes |= nodeChanged
+	}
+	if old == nil || !slices.EqualFunc(old.Status.Images, object.Status.Images, sameImage) {
+		c.setImages(n, object.Status.Images)
 	}
 	n.object, n.allocatable = object, allocatable
 }
@@ -51,6 +55,7 @@ func (c *Cluster) RemoveNode(name string) {
 	c.nodes[n.slot].slot = n.slot
 	c.nodes = slices.Delete(c.nodes, last, last+1)
 	n.object = nil
+	c.setImages(n, nil)
 	c.dropIfUnused(n)
 	clear(c.topologies)
 	c.changes |= nodeChanged

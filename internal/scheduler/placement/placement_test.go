@@ -62,7 +62,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: fmt.Sprint(seldom(t, "elsewhere")), Generation: 1, Labels: map[string]string{"app": apps.Draw(t, "app")}},
 		Spec: corev1.PodSpec{
-			SchedulerName: corev1.DefaultSchedulerName, Priority: new(rapid.Int32Range(0, 1).Draw(t, "priority")),
+			SchedulerName: corev1.DefaultSchedulerName, Priority: new(rapid.Int32Range(0, 2).Draw(t, "priority")),
 			Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{
 				Requests: corev1.ResourceList{"cpu": units(t, "cpu", 0, 2), gpu: units(t, "gpu", 0, 1)},
 			}}},
@@ -91,9 +91,9 @@ func drawPod(t *rapid.T) *corev1.Pod {
 // fits is left waiting or unexplained, and an emptied cluster holds on to nothing.
 func TestPlansAgreeWithTheModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c := NewCluster(corev1.DefaultSchedulerName)
+		c := NewCluster()
 		m := &model{nodes: map[string]*corev1.Node{}, pods: map[string]*corev1.Pod{}, at: map[string]string{}}
-		created, refused := 0, map[string]bool{}
+		created, refused := 0, map[string]*Refusal{}
 		somePod := func(t *rapid.T) *corev1.Pod {
 			if len(m.pods) == 0 {
 				t.Skip()
@@ -161,13 +161,13 @@ func TestPlansAgreeWithTheModel(t *testing.T) {
 		for _, pod := range m.pods {
 			c.RemovePod(pod.UID)
 		}
-		if left := len(c.nodeByName) + len(c.pods) + len(c.shapes) + len(c.opinionated) + len(c.blocked) + c.ready.Len(); left > 0 {
+		if left := len(c.nodeByName) + len(c.pods) + len(c.shapes) + len(c.opinionated) + len(c.blocked) + len(c.nominees) + c.ready.Len(); left > 0 {
 			t.Fatalf("the emptied cluster is %+v", c)
 		}
 	})
 }
 
-func checkPlan(t *rapid.T, c *Cluster, m *model, refused map[string]bool) {
+func checkPlan(t *rapid.T, c *Cluster, m *model, refused map[string]*Refusal) {
 	limit := rapid.SampledFrom([]int{100, 2, 0}).Draw(t, "limit")
 	plan := c.Plan(limit)
 	for _, binding := range plan.Bindings {
@@ -178,17 +178,27 @@ func checkPlan(t *rapid.T, c *Cluster, m *model, refused map[string]bool) {
 		m.at[pod.Name] = binding.Node
 	}
 	for _, refusal := range plan.Refusals {
-		refused[refusal.Pod.Name] = true
+		refused[refusal.Pod.Name] = &refusal
 	}
-	if len(plan.Bindings) == limit {
+	for _, preemption := range plan.Preemptions {
+		for _, victim := range preemption.Victims {
+			if *victim.Spec.Priority >= *preemption.Pod.Spec.Priority || m.at[victim.Name] != preemption.Node || victim.DeletionTimestamp != nil {
+				t.Fatalf("%s must not be a victim of %s", victim.Name, preemption.Pod.Name)
+			}
+		}
+	}
+	if plan.size() == limit {
 		return
 	}
 	for name, pod := range m.pods {
 		if m.at[name] != "" {
 			continue
 		}
-		if !refused[name] {
+		if refused[name] == nil {
 			t.Fatalf("%s was not told why it waits", name)
+		}
+		if yields(m, pod, refused) {
+			continue
 		}
 		for _, node := range m.nodes {
 			if m.fits(pod, node) {
@@ -196,6 +206,16 @@ func checkPlan(t *rapid.T, c *Cluster, m *model, refused map[string]bool) {
 			}
 		}
 	}
+}
+
+// yields reports whether a pod may have to leave room for a nominee.
+func yields(m *model, pod *corev1.Pod, refused map[string]*Refusal) bool {
+	for name, other := range m.pods {
+		if r := refused[name]; r != nil && r.Nominated != "" && m.at[name] == "" && other != pod && *other.Spec.Priority >= *pod.Spec.Priority {
+			return true
+		}
+	}
+	return false
 }
 
 // BenchmarkPlacement places workloads of 100 pods, a few pods at a time, on 1,000 nodes.
@@ -217,7 +237,7 @@ func BenchmarkPlacement(b *testing.B) {
 }
 
 func largeCluster() *Cluster {
-	c := NewCluster(corev1.DefaultSchedulerName)
+	c := NewCluster()
 	size := corev1.ResourceList{"cpu": resource.MustParse("32"), "memory": resource.MustParse("128Gi"), "pods": resource.MustParse("110")}
 	for i := range 1000 {
 		name := fmt.Sprint("node-", i)

@@ -13,6 +13,7 @@ type placer struct {
 	cluster *Cluster
 	shape   *shape
 
+	storage    storage
 	neighbours neighbours
 	limits     []skewLimit
 	crowding   []crowding
@@ -25,7 +26,9 @@ func (c *Cluster) newPlacer(s *shape) *placer {
 	c.verdicts = slices.Grow(c.verdicts[:0], len(c.nodes))[:len(c.nodes)]
 	clear(c.verdicts)
 	p := &placer{cluster: c, shape: s, candidates: make([]candidate, 0, min(len(c.nodes), enoughCandidates))}
+	p.storage = c.storageOf(s)
 	p.findNeighbours()
+	p.avoidRivals()
 	p.findSpread()
 	return p
 }
@@ -37,10 +40,17 @@ func (p *placer) track(label string) *tally {
 	return t
 }
 
-// choose returns the best node for a pod, or nil if none can take it.
-func (p *placer) choose() *node {
+func (p *placer) refresh() {
 	for i := range p.limits {
 		p.limits[i].refresh()
+	}
+}
+
+// choose returns the best node for a pod, or nil if none can take it.
+func (p *placer) choose() *node {
+	p.refresh()
+	if n := p.cluster.nominatedNode(p.shape); n != nil && p.filter(n) == none {
+		return n
 	}
 	c, enough := p.cluster, enoughCandidates
 	if p.shape.preferredNodes != nil || len(p.neighbours.liking.all) > 0 {

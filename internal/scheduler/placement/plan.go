@@ -4,10 +4,22 @@ import corev1 "k8s.io/api/core/v1"
 
 // Plan is what should be done about the waiting pods.
 type Plan struct {
-	Bindings []Binding
+	Bindings    []Binding
+	Preemptions []Preemption
 	// Refusals holds the pods that fit nowhere, unless an earlier plan gave the
 	// same reason for them. A pod may be refused and then bound in one plan.
 	Refusals []Refusal
+}
+
+// size is how many pods the plan places or makes room for.
+func (p *Plan) size() int { return len(p.Bindings) + len(p.Preemptions) }
+
+// Preemption makes room for a pod on a node. Later plans take its victims to be
+// leaving, unless they are spared.
+type Preemption struct {
+	Pod     *corev1.Pod
+	Node    string
+	Victims []*corev1.Pod
 }
 
 // Binding puts a pod on a node.
@@ -20,13 +32,15 @@ type Binding struct {
 type Refusal struct {
 	Pod     *corev1.Pod
 	Message string
+	// Nominated is the node on which room is being made for it, if any.
+	Nominated string
 }
 
-// Plan places up to limit waiting pods, those of higher priority first, and
+// Plan places, or makes room for, up to limit waiting pods, those of higher priority first, and
 // assumes that they are where it put them. If it places fewer, no pod that still
 // waits fits anywhere. A refused pod costs nothing until an obstacle changes.
 func (c *Cluster) Plan(limit int) (plan Plan) {
-	for len(plan.Bindings) < limit {
+	for plan.size() < limit {
 		c.unblock()
 		s, ok := c.ready.PopMin()
 		if !ok {
@@ -57,9 +71,10 @@ func (c *Cluster) unblock() {
 
 // place places a shape's pods until one is refused, which settles it for the rest.
 func (c *Cluster) place(s *shape, limit int, plan *Plan) {
+	defer c.holdRoom(s)()
 	p := c.newPlacer(s)
 	for s.waiting.Len() > 0 {
-		if len(plan.Bindings) == limit {
+		if plan.size() == limit {
 			c.tickets++
 			s.ticket = c.tickets // others of its priority get a turn first
 			c.ready.Set(s)
@@ -68,9 +83,7 @@ func (c *Cluster) place(s *shape, limit int, plan *Plan) {
 		n := p.choose()
 		if n == nil {
 			c.unblock() // its own placements are no reason to look at it again
-			s.refusal, s.awaits = p.explain()
-			c.blocked[s] = struct{}{}
-			s.refuseNewcomers(plan)
+			p.displace(plan)
 			return
 		}
 		next := s.waiting.Front().Value.(*pod)
@@ -79,12 +92,18 @@ func (c *Cluster) place(s *shape, limit int, plan *Plan) {
 	}
 }
 
+func (c *Cluster) block(s *shape, refusal string, awaits change, plan *Plan) {
+	s.refusal, s.awaits = refusal, awaits
+	c.blocked[s] = struct{}{}
+	s.refuseNewcomers(plan)
+}
+
 // refuseNewcomers refuses the waiting pods that have not heard the shape's latest
 // refusal. Those are always at the end of the queue.
 func (s *shape) refuseNewcomers(plan *Plan) {
 	for e := s.waiting.Back(); e != nil && e.Value.(*pod).told != s.refusal; e = e.Prev() {
 		p := e.Value.(*pod)
 		p.told = s.refusal
-		plan.Refusals = append(plan.Refusals, Refusal{Pod: p.object, Message: s.refusal})
+		plan.Refusals = append(plan.Refusals, Refusal{Pod: p.object, Message: s.refusal, Nominated: s.nominated})
 	}
 }

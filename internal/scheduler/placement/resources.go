@@ -78,6 +78,28 @@ func (n *node) hasRoom(requests *resources, lacks func(corev1.ResourceName)) boo
 	return room
 }
 
+// couldHold reports whether requests would fit on a node if it were empty.
+func (n *node) couldHold(requests *resources) bool {
+	empty := node{allocatable: n.allocatable}
+	return empty.hasRoom(requests, nil)
+}
+
+// coveredBy sums, over what r requests, the share that another pod's requests make up.
+func (r *resources) coveredBy(other *resources) (sum int64) {
+	const whole = 1 << 20 // integers, so that the order of a map cannot change the sum
+	cover := func(wanted, freed int64) {
+		if wanted > 0 {
+			sum += int64(whole * share(freed, wanted))
+		}
+	}
+	cover(r.cpu, other.cpu)
+	cover(r.memory, other.memory)
+	for name, wanted := range r.other {
+		cover(wanted, other.other[name])
+	}
+	return sum
+}
+
 // weight is the CPU and memory that scoring counts for a pod. One that requests
 // none still weighs something, or all such pods would pile up on one node.
 type weight struct{ cpu, memory int64 }

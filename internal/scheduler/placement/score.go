@@ -12,10 +12,6 @@ const (
 	criteria
 )
 
-// weights holds what the best candidate by a criterion gains over the worst.
-// They are upstream's, in a scale where each score of resources ranges up to 1.
-var weights = [criteria]float64{byTaints: 3, byNodeAffinity: 2, bySpread: 2, byPodAffinity: 2}
-
 // outsideSpread is the cost of lacking the label of a preferred spread rule.
 const outsideSpread = 1000
 
@@ -52,6 +48,9 @@ func (p *placer) best(candidates []candidate) (winner *node) {
 			}
 		}
 	}
+	w := &p.shape.profile.Weights
+	// The best candidate by a criterion gains its weight over the worst.
+	weights := [criteria]float64{byTaints: w.Taints, byNodeAffinity: w.NodeAffinity, bySpread: w.Spread, byPodAffinity: w.PodAffinity}
 	var scale [criteria]float64
 	for k := range scale {
 		if high[k] > low[k] {
@@ -61,7 +60,8 @@ func (p *placer) best(candidates []candidate) (winner *node) {
 	top := math.Inf(-1)
 	for i := range candidates {
 		c := &candidates[i]
-		score := leastAllocated(c.node, p.shape) + balanced(c.node, p.shape)
+		score := w.Resources*p.shape.profile.allocation(c.node, p.shape) + w.Balance*balanced(c.node, p.shape) +
+			w.Images*p.cluster.locality(c.node, p.shape)
 		for k := range scale {
 			score += scale[k] * (c.measures[k] - low[k])
 		}
@@ -70,11 +70,6 @@ func (p *placer) best(candidates []candidate) (winner *node) {
 		}
 	}
 	return winner
-}
-
-// leastAllocated is the share of a node's CPU and memory that would stay free.
-func leastAllocated(n *node, s *shape) float64 {
-	return 1 - (share(n.weighed.cpu+s.weight.cpu, n.allocatable.cpu)+share(n.weighed.memory+s.weight.memory, n.allocatable.memory))/2
 }
 
 // balanced is highest if a node would have equal shares of its CPU and memory requested.

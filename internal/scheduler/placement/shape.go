@@ -26,9 +26,15 @@ type shape struct {
 	terminating bool
 	priority    int32
 
+	profile       *Profile // nil if its pods are another scheduler's
+	neverPreempts bool
+	nominated     string // the node that is making room for its one pod
+
 	requests resources
 	weight   weight
 	ports    []hostPort
+	claims   []claimRef
+	images   []string
 
 	tolerations    []corev1.Toleration
 	requiredNodes  nodeaffinity.RequiredNodeAffinity
@@ -54,7 +60,7 @@ func sameShape(a, b *corev1.Pod) bool {
 // deleted. Its status cannot then tell of a resize.
 func unedited(object *corev1.Pod) bool { return object.Generation == 1 }
 
-func ownerOf(object *corev1.Pod) types.UID {
+func ownerOf(object metav1.Object) types.UID {
 	if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
 		return ref.UID
 	}
@@ -62,15 +68,20 @@ func ownerOf(object *corev1.Pod) types.UID {
 }
 
 // acquireShape returns a pod's shape, which lasts until a matching releaseShape.
-func (c *Cluster) acquireShape(object *corev1.Pod) *shape {
+func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
 	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: !unedited(object)})
 	ports := hostPortsOf(&object.Spec)
-	key := shapeKey(object, requests, ports)
+	claims, images := claimsOf(object), imagesOf(&object.Spec)
+	key := shapeKey(object, requests, ports, claims, images)
+	if nominated != "" {
+		key += fmt.Sprintf("%q%q", object.UID, nominated)
+	}
 	s := c.shapes[key]
 	if s == nil {
 		c.tickets++
 		s = newShape(object, requests, ports)
-		s.key, s.ticket = key, c.tickets
+		s.key, s.ticket, s.nominated = key, c.tickets, nominated
+		s.claims, s.images, s.profile = claims, images, c.profiles[object.Spec.SchedulerName]
 		c.shapes[key] = s
 		if !s.affinity.empty() {
 			c.opinionated[s] = struct{}{}
@@ -87,13 +98,14 @@ func (c *Cluster) releaseShape(s *shape) {
 	}
 }
 
-// shapeKey encodes everything that newShape reads.
-func shapeKey(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort) string {
+// shapeKey encodes everything that a shape holds of a pod.
+func shapeKey(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort, claims []claimRef, images []string) string {
 	spec := &object.Spec
 	essence := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Labels: object.Labels, UID: ownerOf(object)},
 		Spec: corev1.PodSpec{
 			Priority: spec.Priority, Overhead: requests, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity,
+			SchedulerName: spec.SchedulerName, PreemptionPolicy: spec.PreemptionPolicy,
 			Tolerations: spec.Tolerations, TopologySpreadConstraints: spec.TopologySpreadConstraints,
 		},
 	}
@@ -103,6 +115,13 @@ func shapeKey(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort
 	key, _ := essence.Marshal() // fails for no value of these fields
 	if len(ports) > 0 {
 		key = fmt.Append(key, ports)
+	}
+	for _, claim := range claims {
+		key = fmt.Appendf(key, "%q%q", claim.Name, claim.owner)
+	}
+	for _, image := range images {
+		key = append(key, 0)
+		key = append(key, image...)
 	}
 	return string(key)
 }
@@ -115,6 +134,7 @@ func newShape(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort
 		tolerations: object.Spec.Tolerations, requiredNodes: nodeaffinity.GetRequiredNodeAffinity(object),
 		affinity: podAffinityOf(object), spreads: spreadRulesOf(object),
 	}
+	s.neverPreempts = ptr.Equal(object.Spec.PreemptionPolicy, ptr.To(corev1.PreemptNever))
 	s.requests.pods = 1
 	s.weight = weightOf(&s.requests)
 	if affinity := object.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {

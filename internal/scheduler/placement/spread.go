@@ -72,18 +72,61 @@ func (p *placer) findSpread() {
 		}
 		p.limits = append(p.limits, limit)
 	}
-	if len(s.spreads) > 0 || s.owner == "" {
+	if len(s.spreads) > 0 {
 		return
 	}
-	// Without rules of its own, a pod prefers to be away from its controller's others.
+	// Without rules of its own, a pod prefers to be away from its peers.
+	peers, has := p.cluster.peersOf(s)
+	if !has {
+		return
+	}
 	for _, label := range [...]string{eachNode, corev1.LabelTopologyZone} {
 		t := p.track(label)
 		t.own = 1
-		for n, pods := range p.cluster.siblings[s.owner] {
+		for n, pods := range peers {
 			t.add(n, int32(pods))
 		}
 		p.crowding = append(p.crowding, newCrowding(t, false))
 	}
+}
+
+// SetService adds or updates a Service, whose pods are spread.
+func (c *Cluster) SetService(service *corev1.Service) {
+	if len(service.Spec.Selector) == 0 {
+		c.RemoveService(service)
+		return
+	}
+	c.services.set(service, labels.SelectorFromValidatedSet(service.Spec.Selector))
+}
+
+// RemoveService forgets a Service.
+func (c *Cluster) RemoveService(service *corev1.Service) { c.services.remove(service) }
+
+// peersOf counts by node the pods of a shape's controller or, if it has none,
+// those that are in all of its Services. It reports whether it has either.
+func (c *Cluster) peersOf(s *shape) (peers map[*node]int, has bool) {
+	if s.owner != "" {
+		return c.siblings[s.owner], true
+	}
+	var services []labels.Selector
+	for _, selector := range c.services[s.namespace] {
+		if selector.Matches(s.labels) {
+			services = append(services, selector)
+		}
+	}
+	if len(services) == 0 {
+		return nil, false
+	}
+	for _, other := range c.shapes {
+		if other.namespace != s.namespace || other.terminating ||
+			slices.ContainsFunc(services, func(selector labels.Selector) bool { return !selector.Matches(other.labels) }) {
+			continue
+		}
+		for n, pods := range other.placed {
+			addCount(&peers, n, pods)
+		}
+	}
+	return peers, true
 }
 
 // countedNodes returns, by slot, whether a rule takes a node into account. The

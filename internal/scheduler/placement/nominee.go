@@ -1,0 +1,62 @@
+package placement
+
+// A nominee is a waiting pod for which room is being made on a node. It has a
+// shape to itself, which names that node.
+
+// nominate moves a waiting pod to the shape for a node, or back among its likes
+// if node is empty.
+func (c *Cluster) nominate(p *pod, node string) {
+	c.reshape(p, c.acquireShape(p.object, node))
+	c.changes |= podArrived // lesser nominees may have lost their room
+}
+
+// nominatedNode returns nil unless the shape is nominated to a node that exists.
+func (c *Cluster) nominatedNode(s *shape) *node {
+	if n := c.nodeByName[s.nominated]; n != nil && n.object != nil {
+		return n
+	}
+	return nil
+}
+
+// rivals visits the nominees that a shape must leave room for.
+func (c *Cluster) rivals(s *shape, each func(*shape, *node)) {
+	for nominee := range c.nominees {
+		if n := c.nominatedNode(nominee); n != nil && nominee != s && nominee.priority >= s.priority {
+			each(nominee, n)
+		}
+	}
+}
+
+// holdRoom takes the room of a shape's rivals until release is called. They are
+// not counted as neighbours, since no pod may rely on one that might never come.
+func (c *Cluster) holdRoom(s *shape) (release func()) {
+	if len(c.nominees) == 0 {
+		return func() {}
+	}
+	held := map[*shape]*node{}
+	c.rivals(s, func(nominee *shape, n *node) {
+		held[nominee] = n
+		c.occupy(nominee, n, +1)
+	})
+	return func() {
+		for nominee, n := range held {
+			c.occupy(nominee, n, -1)
+		}
+	}
+}
+
+// avoidRivals makes required anti-affinity hold between the shape and its rivals.
+func (p *placer) avoidRivals() {
+	p.cluster.rivals(p.shape, func(nominee *shape, n *node) {
+		avoid := func(set *tallies, terms []affinityTerm, subject *shape) {
+			for i := range terms {
+				if term := &terms[i]; p.cluster.selects(term, subject) {
+					p.include(set, term.label, nominee, 0)
+					set.byLabel[term.label].add(n, 1)
+				}
+			}
+		}
+		avoid(&p.neighbours.shunning, nominee.affinity.apart, p.shape)
+		avoid(&p.neighbours.shunned, p.shape.affinity.apart, nominee)
+	})
+}

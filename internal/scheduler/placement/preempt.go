@@ -1,0 +1,239 @@
+package placement
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Upstream's words for why no pod is preempted.
+const (
+	neverPreempts = "not eligible due to preemptionPolicy=Never."
+	victimsEnding = "not eligible due to a terminating pod on the nominated node."
+	notHelpful    = "Preemption is not helpful for scheduling"
+	noVictims     = "No preemption victims found for incoming pod"
+)
+
+// opening is a way to make room for a pod on a node.
+type opening struct {
+	node     *node
+	victims  []*pod // none if the pods that are already leaving make enough room
+	breaches int    // victims that a budget does not allow
+}
+
+// compare orders openings by the harm that they do: to budgets, then by the
+// highest priority of a victim, by their number, and by the sum of their priorities.
+func (o *opening) compare(other *opening) int {
+	top, sum := o.priorities()
+	otherTop, otherSum := other.priorities()
+	return cmp.Or(cmp.Compare(o.breaches, other.breaches), cmp.Compare(top, otherTop),
+		cmp.Compare(len(o.victims), len(other.victims)), cmp.Compare(sum, otherSum))
+}
+
+func (o *opening) priorities() (top, sum int64) {
+	top = math.MinInt64
+	for _, victim := range o.victims {
+		top, sum = max(top, int64(victim.shape.priority)), sum+int64(victim.shape.priority)
+	}
+	return top, sum
+}
+
+// Spare takes back the choice of a victim that could not be deleted.
+func (c *Cluster) Spare(uid types.UID) {
+	if p := c.pods[uid]; p != nil {
+		p.doomed = false
+	}
+}
+
+func (p *pod) leaving() bool { return p.doomed || p.shape.terminating }
+
+// search looks for an opening for a shape that fits nowhere. It tries pods on
+// and off their nodes, and leaves the cluster as it found it.
+type search struct {
+	*placer
+	lesser map[*node][]*pod  // the pods of lower priority
+	spent  map[*budget]int32 // by victims that are yet to be deleted
+	stale  bool              // the placer's tallies miss a move
+
+	failures reasons
+	awaits   change
+}
+
+func (p *placer) newSearch() *search {
+	s, c := &search{placer: p, failures: reasons{}}, p.cluster
+	if !c.holdsLesser(p.shape) {
+		return s
+	}
+	s.lesser, s.spent = map[*node][]*pod{}, map[*budget]int32{}
+	for _, other := range c.pods {
+		if other.doomed && !other.shape.terminating {
+			c.spend(s.spent, other)
+		}
+		if other.node != nil && other.shape.priority < p.shape.priority {
+			s.lesser[other.node] = append(s.lesser[other.node], other)
+		}
+	}
+	return s
+}
+
+// holdsLesser spares a cluster of equal priorities any look at its pods.
+func (c *Cluster) holdsLesser(s *shape) bool {
+	for _, other := range c.shapes {
+		if other.priority < s.priority && len(other.placed) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// best returns the least harmful opening, or nil. A nominee keeps its node for as
+// long as that costs no further victim.
+func (s *search) best() (best *opening) {
+	if n := s.cluster.nominatedNode(s.shape); n != nil {
+		if o := s.open(n); o != nil && len(o.victims) == 0 {
+			return o
+		}
+		clear(s.failures)
+	}
+	found := 0
+	for _, n := range s.cluster.nodes {
+		o := s.open(n)
+		if o == nil {
+			continue
+		}
+		if best == nil || o.compare(best) < 0 {
+			best = o
+		}
+		if found++; found >= enoughCandidates && best.breaches == 0 {
+			break
+		}
+	}
+	return best
+}
+
+// open returns a node's opening, or notes why it has none.
+func (s *search) open(n *node) *opening {
+	lesser := s.lesser[n]
+	switch o := s.try(n); {
+	case !obstacles[o].evictable || (o == noRoom && !n.couldHold(&s.shape.requests)):
+		s.failures[notHelpful]++
+		return nil
+	case len(lesser) == 0:
+		s.failures[noVictims]++
+		return nil
+	}
+	s.move(-1, lesser...)
+	if o := s.try(n); o != none {
+		s.note(s.failures, n, o)
+		s.awaits |= obstacles[o].clearedBy
+		s.move(+1, lesser...)
+		return nil
+	}
+	// Put back all that can stay, the dearest first. No victim is then needless.
+	found := &opening{node: n}
+	for _, p := range s.dearestFirst(lesser) {
+		s.move(+1, p)
+		if s.try(n) != none {
+			s.move(-1, p)
+			found.victims = append(found.victims, p)
+		}
+	}
+	spent := maps.Clone(s.spent)
+	for _, victim := range found.victims {
+		if s.cluster.spend(spent, victim) {
+			found.breaches++
+		}
+	}
+	for _, p := range lesser {
+		if p.leaving() {
+			s.move(+1, p)
+		}
+	}
+	s.move(+1, found.victims...)
+	return found
+}
+
+// dearestFirst orders the pods that are not leaving: those that a budget protects,
+// then by priority. Of equals, small ones come first, as one large victim can
+// stand for several, and then old ones.
+func (s *search) dearestFirst(pods []*pod) []*pod {
+	pods = slices.DeleteFunc(slices.Clone(pods), (*pod).leaving)
+	slices.SortFunc(pods, func(a, b *pod) int {
+		return cmp.Or(cmp.Compare(b.shape.priority, a.shape.priority),
+			cmp.Compare(s.shape.requests.coveredBy(&a.shape.requests), s.shape.requests.coveredBy(&b.shape.requests)),
+			a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time), cmp.Compare(a.object.UID, b.object.UID))
+	})
+	var protected, others []*pod
+	spent := maps.Clone(s.spent)
+	for _, p := range slices.Backward(pods) { // what a budget allows goes to the cheapest
+		if s.cluster.spend(spent, p) {
+			protected = append(protected, p)
+		} else {
+			others = append(others, p)
+		}
+	}
+	ordered := slices.Concat(others, protected)
+	slices.Reverse(ordered)
+	return ordered
+}
+
+func (s *search) move(delta int, pods ...*pod) {
+	for _, p := range pods {
+		s.cluster.count(p.shape, p.node, delta)
+		s.stale = s.stale || s.minds(p.shape)
+	}
+}
+
+// minds reports whether the pods of another shape are in a tally that filters nodes.
+func (p *placer) minds(other *shape) bool {
+	return len(other.affinity.apart) > 0 || p.wants(other) ||
+		slices.ContainsFunc(p.shape.affinity.apart, func(term affinityTerm) bool { return p.cluster.selects(&term, other) }) ||
+		slices.ContainsFunc(p.shape.spreads, func(rule spreadRule) bool { return rule.required && rule.pods.Matches(other.labels) })
+}
+
+func (s *search) try(n *node) obstacle {
+	if s.stale {
+		s.placer, s.stale = s.cluster.newPlacer(s.shape), false
+		s.refresh()
+	}
+	return s.filter(n)
+}
+
+// displace deals with the first pod of a shape that fits nowhere: it nominates
+// the pod to a node, or else blocks the shape.
+func (p *placer) displace(plan *Plan) {
+	c, s := p.cluster, p.shape
+	first := s.waiting.Front().Value.(*pod)
+	refusal, awaits := p.explain()
+	switch {
+	case len(c.nodes) == 0 && s.nominated == "":
+		c.block(s, refusal, awaits, plan)
+		return
+	case s.neverPreempts:
+		c.block(s, refusal+" preemption: "+neverPreempts, awaits, plan)
+		return
+	}
+	search := p.newSearch()
+	switch o := search.best(); {
+	case o == nil && s.nominated == "":
+		c.block(s, refusal+" preemption: "+search.failures.message(len(c.nodes)), awaits|search.awaits, plan)
+	case o == nil:
+		c.nominate(first, "")
+	case o.node.name == s.nominated && len(o.victims) == 0:
+		c.block(s, refusal+" preemption: "+victimsEnding, awaits|podLeft|podArrived, plan)
+	default:
+		var victims []*corev1.Pod
+		for _, victim := range o.victims {
+			victim.doomed, victims = true, append(victims, victim.object)
+		}
+		if len(victims) > 0 {
+			plan.Preemptions = append(plan.Preemptions, Preemption{Pod: first.object, Node: o.node.name, Victims: victims})
+		}
+		c.ready.Set(s) // until its last pod leaves it
+		c.nominate(first, o.node.name)
+	}
+}
