@@ -28,6 +28,7 @@ func (f *serveFlags) register(cmd *cobra.Command) {
 	f.dir.register(cmd)
 	cmd.Flags().StringVar(&f.config.Listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
 	cmd.Flags().TextVar(&f.logLevel, "log-level", slog.LevelWarn, "log from this `LEVEL` up: debug, info, warn or error")
+	cmd.Flags().StringVar(&f.config.SchedulerFile, "scheduler-config", "", "place pods as the KubeSchedulerConfiguration in `FILE` says")
 	registerSecurity(cmd.Flags(), &f.config)
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/scheduler"
+	"github.com/proa-project/proa/internal/scheduler/placement"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/pebbledisk"
 	"github.com/proa-project/proa/internal/webhook"
@@ -60,6 +61,8 @@ type Config struct {
 	DisabledControllers []string
 	// NoScheduler leaves pods unbound, for another scheduler to place.
 	NoScheduler bool
+	// SchedulerFile is the path of a KubeSchedulerConfiguration. Empty is the default profile.
+	SchedulerFile string
 	// Dial connects to an address on the pod network. Nil dials it directly.
 	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
 	Log   *slog.Logger     // nil for silence
@@ -103,6 +106,10 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if err := (controllers.Config{Disabled: config.DisabledControllers}).Validate(); err != nil {
 		return nil, err
 	}
+	profiles, err := loadProfiles(config.SchedulerFile)
+	if err != nil {
+		return nil, err
+	}
 	c := &Cluster{config: config, nodes: newLocalNodes(config.Log)}
 	ctx, c.stop = context.WithCancel(ctx)
 	c.parts, c.ctx = errgroup.WithContext(ctx)
@@ -143,7 +150,7 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if c.tokens, err = authn.NewTokens(c.authority.TokenKey(), c.store, config.Clock); err != nil {
 		return nil, err
 	}
-	c.runControllers()
+	c.runControllers(profiles)
 	c.serveAPI(listener)
 	return c, c.writeKubeconfig()
 }
@@ -211,7 +218,7 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 	return nil
 }
 
-func (c *Cluster) runControllers() {
+func (c *Cluster) runControllers(profiles []placement.Profile) {
 	c.parts.Go(func() error {
 		return controllers.Run(c.ctx, controllers.Config{
 			Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log,
@@ -226,7 +233,7 @@ func (c *Cluster) runControllers() {
 		return
 	}
 	c.parts.Go(func() error {
-		return scheduler.Run(c.ctx, scheduler.Config{Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log})
+		return scheduler.Run(c.ctx, scheduler.Config{Registry: c.registry, Profiles: profiles, Clock: c.config.Clock, Log: c.config.Log})
 	})
 }
 
