@@ -80,7 +80,7 @@ func awaitReadyPods(t *testing.T, c *clustertest.Cluster, count int, tick func()
 }
 
 func TestPodsAreReadyAgainAfterALapsedLease(t *testing.T) {
-	// The node is silent for as long as its own clock stands still.
+	// The node sends no heartbeat for as long as its own clock stands still.
 	serverClock, nodeClock := clocktesting.NewFakeClock(time.Now()), clocktesting.NewFakeClock(time.Now())
 	c := clustertest.StartWith(t, cluster.Config{Clock: serverClock})
 	runStatefulPods(t, c, nodeClock, 1)
@@ -89,7 +89,26 @@ func TestPodsAreReadyAgainAfterALapsedLease(t *testing.T) {
 		nodeClock.SetTime(serverClock.Now())
 	}
 	before := awaitReadyPods(t, c, 1, together)[0]
-	awaitReadyPods(t, c, 0, func() { serverClock.Step(time.Second) })
+
+	// The agent still follows its pods and soon corrects them, so only a watch is sure to see the lapse.
+	watcher, err := c.Client.CoreV1().Pods(before.Namespace).Watch(t.Context(), metav1.ListOptions{ResourceVersion: before.ResourceVersion})
+	succeed(t, err)
+	defer watcher.Stop()
+	succeed(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		select {
+		case event := <-watcher.ResultChan():
+			pod, ok := event.Object.(*corev1.Pod)
+			return ok && !pods.Ready(pod), nil
+		default:
+			serverClock.Step(time.Second)
+			return false, nil
+		}
+	}))
+	succeed(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		together()
+		node, err := c.Client.CoreV1().Nodes().Get(ctx, "node", metav1.GetOptions{})
+		return err == nil && len(node.Spec.Taints) == 0, err
+	}))
 	after := awaitReadyPods(t, c, 1, together)[0]
 	if after.UID != before.UID || after.Status.ContainerStatuses[0].RestartCount != 0 {
 		t.Errorf("the pod was replaced or restarted: %+v", after)
