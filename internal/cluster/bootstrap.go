@@ -61,12 +61,12 @@ func (c *Cluster) bootstrap() error {
 }
 
 func (c *Cluster) client() *registry.Client {
-	return c.registry.As(&user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}}, "kube-apiserver")
+	return c.system.As(&user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}}, "kube-apiserver")
 }
 
 // stored returns the stored object with the kind and key of another, or nil.
 func (c *Cluster) stored(object store.Object) store.Object {
-	if entry := c.store.Snapshot().Table(c.registry.Kinds().Of(object).Storage).Get(store.KeyOf(object)); entry != nil {
+	if entry := c.store.Snapshot().Table(c.system.Kinds().Of(object).Storage).Get(store.KeyOf(object)); entry != nil {
 		return entry.Object
 	}
 	return nil
@@ -78,7 +78,7 @@ func (c *Cluster) ensure(object store.Object) error {
 		return nil
 	}
 	if _, err := registry.Create(c.ctx, c.client(), object); err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("creating %s %s: %w", c.registry.Kinds().Of(object).Name, store.KeyOf(object), err)
+		return fmt.Errorf("creating %s %s: %w", c.system.Kinds().Of(object).Name, store.KeyOf(object), err)
 	}
 	return nil
 }
@@ -86,7 +86,7 @@ func (c *Cluster) ensure(object store.Object) error {
 // onDeletion calls restore whenever an object turns out to be gone.
 func (c *Cluster) onDeletion(object store.Object, restore func() error) error {
 	route := store.Route{Index: store.ByName, Term: object.GetName()}
-	watcher, err := c.store.Watch(c.registry.Kinds().Of(object).Storage, route, c.store.Snapshot().Revision())
+	watcher, err := c.store.Watch(c.system.Kinds().Of(object).Storage, route, c.store.Snapshot().Revision())
 	if err != nil {
 		return err
 	}

@@ -78,6 +78,7 @@ type Cluster struct {
 	tokens     *authn.Tokens
 	store      *store.Store
 	registry   *registry.Registry
+	system     *registry.Registry // the same without webhooks, for the cluster's own objects
 	webhooks   *webhook.Caller
 	server     *http.Server
 	address    netip.AddrPort // that the server listens on
@@ -205,7 +206,7 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 		return err
 	}
 	// No webhook is asked about these: it may be unable to answer until the cluster has started.
-	c.registry = registry.New(c.store, served, admission.Default(), c.config.Clock)
+	c.system = registry.New(c.store, served, admission.Default(), c.config.Clock)
 	if err := c.bootstrap(); err != nil {
 		return err
 	}

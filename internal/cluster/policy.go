@@ -38,7 +38,7 @@ func (c *Cluster) restoreDefault(wanted store.Object) (err error) {
 		_, err = registry.Amend(c.ctx, c.client(), stored, "", func(object store.Object) { roles.Restore(object, wanted) })
 	}
 	if err != nil {
-		return fmt.Errorf("restoring %s %s: %w", c.registry.Kinds().Of(wanted).Name, store.KeyOf(wanted), err)
+		return fmt.Errorf("restoring %s %s: %w", c.system.Kinds().Of(wanted).Name, store.KeyOf(wanted), err)
 	}
 	return nil
 }
