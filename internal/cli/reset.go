@@ -44,7 +44,7 @@ and images. If they are kept, "proa up" starts the pods again.`,
 func reset(cmd *cobra.Command, dir string, yes bool) error {
 	out := cmd.OutOrStdout()
 	// A folder has only images if they were imported before the first start.
-	hasCluster := exists(filepath.Join(dir, "format")) && exists(filepath.Join(dir, "lock"))
+	hasCluster := cluster.IsDataDir(dir)
 	if !hasCluster && !exists(imagesFolder.markerIn(dir)) {
 		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 			return fmt.Errorf("%s is not a Proa data folder, and was left alone: name the right one with --data-dir", dir)

@@ -34,6 +34,17 @@ func DataEntries() []string {
 	return []string{kubeconfigFile, storeFolder, pkiFolder, formatFile, lockFile}
 }
 
+// IsDataDir reports whether a control plane has used a folder. One that cannot
+// be read counts, so that the attempt to use it names the cause.
+func IsDataDir(dir string) bool {
+	for _, name := range []string{formatFile, lockFile} {
+		if _, err := os.Lstat(filepath.Join(dir, name)); errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+	}
+	return true
+}
+
 // LockDataDir makes this process the only user of an existing data folder,
 // whose format it must understand.
 func LockDataDir(dir string) (unlock func(), err error) {

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -161,9 +160,12 @@ func (p Patch) mergeStrategically(object store.Object) (store.Object, []error, e
 // mentions reports whether a patch may touch a field: it names it, or has a
 // directive such as $retainKeys.
 func mentions(patch map[string]any, name string) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(patch)), func(key string) bool {
-		return (name != "" && key == name) || strings.HasPrefix(key, "$")
-	})
+	for key := range patch {
+		if (name != "" && key == name) || strings.HasPrefix(key, "$") {
+			return true
+		}
+	}
+	return false
 }
 
 // copyNamed copies the top-level fields that a patch mentions.
