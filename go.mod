@@ -68,7 +68,15 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require cyphar.com/go-pathrs v0.2.5 // indirect
+require (
+	cyphar.com/go-pathrs v0.2.5 // indirect
+	github.com/container-storage-interface/spec v1.14.0 // indirect
+	github.com/containernetworking/cni v1.3.1 // indirect
+	github.com/hashicorp/yamux v0.1.2 // indirect
+	k8s.io/csi-translation-lib v0.37.2 // indirect
+	k8s.io/kubelet v0.37.2 // indirect
+	tags.cncf.io/container-device-interface v1.1.2 // indirect
+)
 
 require (
 	cel.dev/expr v0.25.2 // indirect

@@ -16,6 +16,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin"
 	"github.com/proa-project/proa/internal/runtime/image"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
@@ -39,7 +40,7 @@ type unwired struct{}
 
 func (unwired) Detach(context.Context, types.UID) error { return nil }
 
-func (unwired) Attach(context.Context, types.UID, string) ([]netip.Addr, error) {
+func (unwired) Attach(context.Context, runtime.SandboxConfig, string) ([]netip.Addr, error) {
 	return []netip.Addr{netip.MustParseAddr("10.244.0.2")}, nil
 }
 

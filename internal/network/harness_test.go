@@ -11,7 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
-	"runtime"
+	goruntime "runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,6 +25,7 @@ import (
 
 	"github.com/proa-project/proa/internal/network/catalog"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
+	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
@@ -126,8 +127,8 @@ func (m machine) path() string { return fmt.Sprintf("/proc/%d/fd/%d", syscall.Ge
 
 // do calls f on a thread in the namespace, and then moves the thread back.
 func (m machine) do(f func()) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
 	home := must(netns.Get())
 	defer home.Close()
 	defer func() { must(0, netns.Set(home)) }()
@@ -155,7 +156,7 @@ func (m machine) run(t *testing.T, line string) string {
 // addPod starts a pod that answers TCP and UDP with "NAME sees CLIENT".
 func (n *testNode) addPod(name string) machine {
 	m := newMachine(n.t)
-	addrs := must(n.Attach(n.t.Context(), types.UID(name), m.path()))
+	addrs := must(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: types.UID(name)}, m.path()))
 	m.ip, m.ipv6 = addrs[0].String(), addrs[1].String()
 	m.serve(n.t, name)
 	return m

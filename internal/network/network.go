@@ -98,11 +98,11 @@ func (n *Network) Gateway(ctx context.Context) (netip.Addr, error) {
 
 // Attach implements runtime.Network. It waits until the node has a pod range and
 // its rules, so that Services and DNS work from a pod's first packet.
-func (n *Network) Attach(ctx context.Context, uid types.UID, path string) ([]netip.Addr, error) {
+func (n *Network) Attach(ctx context.Context, sandbox runtime.SandboxConfig, path string) ([]netip.Addr, error) {
 	if err := n.await(ctx, n.ready); err != nil {
 		return nil, err
 	}
-	return n.host.Attach(uid, path)
+	return n.host.Attach(sandbox.UID, path)
 }
 
 // Detach implements runtime.Network. It works without Run too.

@@ -16,6 +16,7 @@ import (
 	"github.com/proa-project/proa/internal/network/catalog"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/podnet"
+	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
@@ -191,7 +192,7 @@ func TestRestartLeavesNoGap(t *testing.T) {
 	b.expect(t, "tcp", "10.96.0.6:80", "refused")
 
 	link := a.run(t, "ip -oneline link show eth0")
-	if got := must(n.Attach(t.Context(), "a", a.path()))[0].String(); got != a.ip || a.run(t, "ip -oneline link show eth0") != link {
+	if got := must(n.Attach(t.Context(), runtime.SandboxConfig{UID: "a"}, a.path()))[0].String(); got != a.ip || a.run(t, "ip -oneline link show eth0") != link {
 		t.Errorf("attaching again gave %s or a new link, want %s and the old one", got, a.ip)
 	}
 	if got := n.addPod("new").ip; got != "10.244.0.5" {

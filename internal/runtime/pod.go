@@ -15,6 +15,8 @@ type Pod struct {
 	Ready bool
 	// Addresses is empty for a pod on the host's network.
 	Addresses []netip.Addr
+	// Resources is what bounds the pod as a whole now.
+	Resources Resources
 	// Containers holds every attempt that was not removed, oldest first.
 	Containers []Container
 }
@@ -29,8 +31,20 @@ type Container struct {
 	Attempt int32  // counts from 0, so it is also the restart count
 	Hash    string // from ContainerConfig
 	Image   Image
+	// Volumes holds the IDs of the images that it mounts.
+	Volumes []string
+	// Resources is what bounds it now.
+	Resources Resources
+	// User is whom its first process runs as; nil if unknown.
+	User    *User
 	Started time.Time
 	Exit    *Exit // nil while it runs
+}
+
+// User is the identity of a process.
+type User struct {
+	UID, GID int64
+	Groups   []int64
 }
 
 // Exit says how a container ended.

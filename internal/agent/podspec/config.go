@@ -96,7 +96,7 @@ func Security(pod *corev1.Pod, container *corev1.Container, image runtime.Image)
 		Privileged:         ptr.Deref(c.Privileged, false),
 		NoNewPrivileges:    !ptr.Deref(c.AllowPrivilegeEscalation, true),
 		ReadOnlyRoot:       ptr.Deref(c.ReadOnlyRootFilesystem, false),
-		DefaultSeccomp:     seccomp != nil && seccomp.Type == corev1.SeccompProfileTypeRuntimeDefault,
+		Seccomp:            seccompProfile(seccomp),
 	}
 	if p.FSGroup != nil {
 		s.SupplementalGroups = append(s.SupplementalGroups, *p.FSGroup)
@@ -129,4 +129,11 @@ func verifyNonRoot(runAsUser *int64, imageUser string) error {
 	default:
 		return nil
 	}
+}
+
+func seccompProfile(p *corev1.SeccompProfile) runtime.Profile {
+	if p == nil {
+		return runtime.Profile{}
+	}
+	return runtime.Profile{Kind: runtime.ProfileKind(p.Type)}
 }

@@ -18,7 +18,7 @@ initContainers: [{name: i, resources: {limits: {cpu: 1, memory: 3Ki}}}]
 containers:
 - {name: a, resources: {requests: {cpu: 100m}, limits: {cpu: 1, memory: 1Ki}}}
 - {name: b, resources: {requests: {cpu: 50m}, limits: {memory: 1Ki}}}`))
-	if want := (runtime.Resources{CPURequestMillis: 150, MemoryLimitBytes: 3072}); got != want {
+	if want := (runtime.Resources{CPURequestMillis: 150, MemoryLimitBytes: 3072}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -42,7 +42,7 @@ containers: [{name: a, securityContext: {runAsUser: 5, allowPrivilegeEscalation:
 	got, err := podspec.Security(pod, &pod.Spec.Containers[0], runtime.Image{})
 	want := runtime.Security{
 		User: new(int64(5)), Group: new(int64(2)), SupplementalGroups: []int64{4, 3},
-		NoNewPrivileges: true, ReadOnlyRoot: true, DefaultSeccomp: true, DropCapabilities: []corev1.Capability{"ALL"},
+		NoNewPrivileges: true, ReadOnlyRoot: true, Seccomp: runtime.Profile{Kind: runtime.RuntimeDefault}, DropCapabilities: []corev1.Capability{"ALL"},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)

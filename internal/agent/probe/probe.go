@@ -143,7 +143,7 @@ func newClient(http2 bool) *http.Client {
 // Exec succeeds if a command exits with 0. Otherwise the error is its output.
 func Exec(ctx context.Context, rt runtime.Runtime, id runtime.ContainerID, command []string) error {
 	var output head
-	code, err := rt.Exec(ctx, id, runtime.ExecRequest{Command: command, Stdout: &output, Stderr: &output})
+	code, err := rt.Exec(ctx, id, command, runtime.Streams{Stdout: &output, Stderr: &output})
 	switch {
 	case err == nil && code == 0:
 		return nil

@@ -59,7 +59,7 @@ func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, command [
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	request := runtime.ExecRequest{Command: command, Stdin: stdin, Stdout: stdout, Stderr: stderr, TTY: tty}
+	request := runtime.Streams{Stdin: stdin, Stdout: stdout, Stderr: stderr, TTY: tty}
 	if resize != nil {
 		sizes := make(chan runtime.TerminalSize)
 		request.Resize = sizes
@@ -73,7 +73,7 @@ func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, command [
 			}
 		}()
 	}
-	code, err := e.runtime.Exec(ctx, e.id, request)
+	code, err := e.runtime.Exec(ctx, e.id, command, request)
 	if err == nil && code != 0 {
 		return utilexec.CodeExitError{Code: code, Err: fmt.Errorf("exit code %d", code)}
 	}

@@ -54,8 +54,8 @@ func (echoRuntime) Logs(ctx context.Context, id runtime.ContainerID, o runtime.L
 	return err
 }
 
-func (r echoRuntime) Exec(ctx context.Context, id runtime.ContainerID, request runtime.ExecRequest) (int, error) {
-	switch request.Command[0] {
+func (r echoRuntime) Exec(ctx context.Context, id runtime.ContainerID, command []string, request runtime.Streams) (int, error) {
+	switch command[0] {
 	case "hang":
 		close(r.hanging)
 		<-ctx.Done()
@@ -65,7 +65,7 @@ func (r echoRuntime) Exec(ctx context.Context, id runtime.ContainerID, request r
 		_, err := fmt.Fprint(request.Stdout, <-request.Resize)
 		return 0, err
 	default:
-		fmt.Fprint(request.Stderr, id, request.Command)
+		fmt.Fprint(request.Stderr, id, command)
 		_, err := io.Copy(request.Stdout, request.Stdin)
 		return 3, err
 	}

@@ -129,7 +129,7 @@ func TestReboot(t *testing.T) {
 	n := newNode(t)
 	n.sandbox("p")
 	id := n.start("p", "exec sleep 6543")
-	_, err := n.Exec(n.ctx, id, runtime.ExecRequest{Command: []string{"sh", "-c", "until pidof sleep; do :; done"}})
+	_, err := n.Exec(n.ctx, id, []string{"sh", "-c", "until pidof sleep; do :; done"}, runtime.Streams{})
 	must(t, err)
 	must(t, n.Close())
 	n.killSupervisor()

@@ -67,7 +67,7 @@ func TestWhatAContainerSees(t *testing.T) {
 			name: "restricted",
 			config: runtime.ContainerConfig{Security: runtime.Security{
 				User: new(int64(65534)), SupplementalGroups: []int64{7},
-				NoNewPrivileges: true, ReadOnlyRoot: true, DefaultSeccomp: true,
+				NoNewPrivileges: true, ReadOnlyRoot: true, Seccomp: runtime.Profile{Kind: runtime.RuntimeDefault},
 				DropCapabilities: []corev1.Capability{"ALL"}, AddCapabilities: []corev1.Capability{"NET_BIND_SERVICE"},
 			}},
 			script: "id -G; status CapBnd; status NoNewPrivs; status Seccomp; touch /tmp/x 2>/dev/null || echo read-only >/dev/stdout",
@@ -177,19 +177,19 @@ func TestExec(t *testing.T) {
 	shell := func(script string) []string { return []string{"sh", "-c", script} }
 
 	var stdout, stderr strings.Builder
-	code, err := n.Exec(n.ctx, id, runtime.ExecRequest{
-		Command: shell("cat; echo $A >&2; exit 255"), Stdin: strings.NewReader("input"), Stdout: &stdout, Stderr: &stderr,
+	code, err := n.Exec(n.ctx, id, shell("cat; echo $A >&2; exit 255"), runtime.Streams{
+		Stdin: strings.NewReader("input"), Stdout: &stdout, Stderr: &stderr,
 	})
 	must(t, err)
 	want(t, "streams", fmt.Sprintf("%d %q %q", code, &stdout, &stderr), `255 "input" "1\n"`)
 
-	_, err = n.Exec(n.ctx, id, runtime.ExecRequest{Command: []string{"no-such-program"}})
+	_, err = n.Exec(n.ctx, id, []string{"no-such-program"}, runtime.Streams{})
 	if err == nil || !strings.Contains(err.Error(), "no-such-program") {
 		t.Errorf("missing program: got %v", err)
 	}
 
 	ctx, cancel := context.WithCancel(n.ctx)
-	_, err = n.Exec(ctx, id, runtime.ExecRequest{Command: shell("sleep 5432 & echo up; wait"), Stdout: &trigger{text: "up", fire: cancel}})
+	_, err = n.Exec(ctx, id, shell("sleep 5432 & echo up; wait"), runtime.Streams{Stdout: &trigger{text: "up", fire: cancel}})
 	want(t, "cancelled", errors.Is(err, context.Canceled), true)
 	want(t, "processes left", len(processes("sleep 5432")), 0)
 
@@ -200,9 +200,8 @@ func TestExec(t *testing.T) {
 		sizes <- runtime.TerminalSize{Width: 100, Height: 30}
 		fmt.Fprint(typist, "hello\r")
 	})}
-	code, err = n.Exec(n.ctx, id, runtime.ExecRequest{
-		Command: shell(`printf ready; read word; until [ "$(stty size 2>&1)" = "30 100" ]; do :; done; echo $word $TERM; exit 4`),
-		TTY:     true, Stdin: keys, Stdout: screen, Resize: sizes,
+	code, err = n.Exec(n.ctx, id, shell(`printf ready; read word; until [ "$(stty size 2>&1)" = "30 100" ]; do :; done; echo $word $TERM; exit 4`), runtime.Streams{
+		TTY: true, Stdin: keys, Stdout: screen, Resize: sizes,
 	})
 	must(t, err)
 	want(t, "terminal", fmt.Sprintf("%d %s", code, &screen.got), "4 readyhello\r\nhello xterm\r\n")

@@ -34,14 +34,14 @@ const (
 
 // Exec runs runc in the foreground, as a child of this process: unlike a
 // container, a command has no reason to outlive the caller's streams.
-func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, request runtime.ExecRequest) (int, error) {
+func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, command []string, streams runtime.Streams) (int, error) {
 	c, err := r.container(id)
 	switch {
 	case err != nil:
 		return 0, err
 	case c.hasExited():
 		return 0, fmt.Errorf("container %s is not running", id)
-	case len(request.Command) == 0:
+	case len(command) == 0:
 		return 0, errors.New("no command to run")
 	}
 	bundle := r.bundle(id)
@@ -52,7 +52,7 @@ func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, request runt
 	defer func() { _ = safefs.RemoveAll(scratch) }() // or it goes with the bundle
 
 	processFile := filepath.Join(scratch, "process.json")
-	if err := writeProcess(processFile, bundle, request); err != nil {
+	if err := writeProcess(processFile, bundle, command, streams.TTY); err != nil {
 		return 0, err
 	}
 	runc := supervisor.Runc{Bundle: bundle, Prefix: filepath.Join(scratch, "exec")}
@@ -61,10 +61,10 @@ func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, request runt
 	// Out of our session, runc does not pass our Ctrl-C on to the command.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	start := startWithPipes
-	if request.TTY {
+	if streams.TTY {
 		start = startWithTerminal
 	}
-	wait, err := start(cmd, request)
+	wait, err := start(cmd, streams)
 	if err != nil {
 		return 0, err
 	}
@@ -87,14 +87,14 @@ func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, request runt
 }
 
 // writeProcess describes a command that runs as the container's own process does.
-func writeProcess(path string, bundle supervisor.Bundle, request runtime.ExecRequest) error {
+func writeProcess(path string, bundle supervisor.Bundle, command []string, tty bool) error {
 	spec, err := record.Read[specs.Spec](bundle.Path(specFile))
 	if err != nil {
 		return err
 	}
 	process := spec.Process
-	process.Args, process.Terminal = request.Command, request.TTY
-	if request.TTY && !slices.ContainsFunc(process.Env, func(v string) bool { return strings.HasPrefix(v, "TERM=") }) {
+	process.Args, process.Terminal = command, tty
+	if tty && !slices.ContainsFunc(process.Env, func(v string) bool { return strings.HasPrefix(v, "TERM=") }) {
 		process.Env = append(process.Env, "TERM=xterm")
 	}
 	return record.Write(path, process)
@@ -129,9 +129,9 @@ func feed(to io.Writer, from io.Reader, then func()) {
 	}()
 }
 
-func startWithPipes(cmd *exec.Cmd, request runtime.ExecRequest) (wait func() error, err error) {
-	cmd.Stdout, cmd.Stderr = request.Stdout, request.Stderr
-	if request.Stdin == nil {
+func startWithPipes(cmd *exec.Cmd, streams runtime.Streams) (wait func() error, err error) {
+	cmd.Stdout, cmd.Stderr = streams.Stdout, streams.Stderr
+	if streams.Stdin == nil {
 		return cmd.Wait, cmd.Start()
 	}
 	stdin, err := cmd.StdinPipe()
@@ -141,13 +141,13 @@ func startWithPipes(cmd *exec.Cmd, request runtime.ExecRequest) (wait func() err
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	feed(stdin, request.Stdin, func() { stdin.Close() })
+	feed(stdin, streams.Stdin, func() { stdin.Close() })
 	return cmd.Wait, nil
 }
 
 // startWithTerminal gives runc a terminal of ours. runc relays it, size
 // included, to the terminal that it makes in the container.
-func startWithTerminal(cmd *exec.Cmd, request runtime.ExecRequest) (wait func() error, err error) {
+func startWithTerminal(cmd *exec.Cmd, streams runtime.Streams) (wait func() error, err error) {
 	ours, theirs, err := pty.Open()
 	if err != nil {
 		return nil, err
@@ -165,16 +165,16 @@ func startWithTerminal(cmd *exec.Cmd, request runtime.ExecRequest) (wait func() 
 
 	var resizing sync.WaitGroup
 	ended := make(chan struct{})
-	resizing.Go(func() { relaySizes(ours, request.Resize, ended) })
-	if request.Stdin != nil {
-		feed(ours, request.Stdin, func() {})
+	resizing.Go(func() { relaySizes(ours, streams.Resize, ended) })
+	if streams.Stdin != nil {
+		feed(ours, streams.Stdin, func() {})
 	}
 	return func() error {
 		defer ours.Close()
 		// Reading fails once runc has ended. It goes on if the caller's stream
 		// breaks first, so that runc is never stuck in a write.
-		if request.Stdout != nil {
-			_, _ = io.Copy(request.Stdout, ours)
+		if streams.Stdout != nil {
+			_, _ = io.Copy(streams.Stdout, ours)
 		}
 		_, _ = io.Copy(io.Discard, ours)
 		close(ended)

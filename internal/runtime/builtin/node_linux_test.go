@@ -41,7 +41,8 @@ type network struct {
 	attached sync.Map
 }
 
-func (n *network) Attach(_ context.Context, uid types.UID, path string) ([]netip.Addr, error) {
+func (n *network) Attach(_ context.Context, sandbox runtime.SandboxConfig, path string) ([]netip.Addr, error) {
+	uid := sandbox.UID
 	n.attached.Store(uid, path)
 	return []netip.Addr{podAddress}, nil
 }

@@ -91,7 +91,7 @@ func (r *Runtime) build(ctx context.Context, config runtime.SandboxConfig) ([]ne
 	if config.HostNetwork {
 		return nil, nil
 	}
-	addresses, err := r.network.Attach(ctx, config.UID, netNamespace.pin(dir))
+	addresses, err := r.network.Attach(ctx, config, netNamespace.pin(dir))
 	if err != nil {
 		return nil, fmt.Errorf("attach the pod to the network: %w", err)
 	}

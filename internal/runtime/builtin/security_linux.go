@@ -16,6 +16,8 @@ import (
 	"github.com/moby/sys/user"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/runtime"
 )
 
 // maxAccountsSize bounds an image's /etc/passwd and /etc/group.
@@ -51,7 +53,7 @@ func (b blueprint) confine(spec *specs.Spec) (err error) {
 		return err
 	}
 	spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = maskedPaths, readOnlyPaths
-	if security.DefaultSeccomp {
+	if security.Seccomp.Kind == runtime.RuntimeDefault {
 		spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec) // depends on the capabilities
 	}
 	return err

@@ -60,7 +60,8 @@ func (r *Runtime) StartContainer(_ context.Context, uid types.UID, config runtim
 	now := r.config.Clock.Now()
 	id := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d", uid, config.Name, config.Attempt)))
 	c := &container{pod: uid, exited: make(chan struct{}), Container: runtime.Container{
-		ID: runtime.ContainerID(id), Name: config.Name, Attempt: config.Attempt, Hash: config.Hash, Image: config.Image, Started: now,
+		ID: runtime.ContainerID(id), Name: config.Name, Attempt: config.Attempt, Hash: config.Hash, Image: config.Image,
+		Resources: config.Resources, Started: now,
 	}}
 	if err := r.add(c); err != nil {
 		return err
@@ -124,6 +125,17 @@ func (r *Runtime) container(id runtime.ContainerID) *container {
 	return r.containers[id]
 }
 
+func (r *Runtime) ResizeContainer(_ context.Context, id runtime.ContainerID, resources runtime.Resources) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := r.containers[id]
+	if c == nil {
+		return runtime.ErrNotFound
+	}
+	c.Resources = resources
+	return nil
+}
+
 // StopContainer ends a container at once, as if it had handled the signal.
 func (r *Runtime) StopContainer(_ context.Context, id runtime.ContainerID, _ time.Duration) error {
 	if c := r.container(id); c != nil {
@@ -148,9 +160,23 @@ func (r *Runtime) RemoveContainer(_ context.Context, id runtime.ContainerID) err
 	return nil
 }
 
-// Exec always fails: pretending that a command had run would mislead.
-func (r *Runtime) Exec(context.Context, runtime.ContainerID, runtime.ExecRequest) (int, error) {
-	return 0, errors.New("the container is simulated and cannot run commands")
+// errNoProcess is the answer to every stream: pretending that a command had run would mislead.
+var errNoProcess = errors.New("the container is simulated and cannot run commands")
+
+func (r *Runtime) Exec(context.Context, runtime.ContainerID, []string, runtime.Streams) (int, error) {
+	return 0, errNoProcess
+}
+
+func (r *Runtime) Attach(context.Context, runtime.ContainerID, runtime.Streams) error {
+	return errNoProcess
+}
+
+func (r *Runtime) PortForward(context.Context, types.UID, uint16, io.ReadWriter) error {
+	return errors.New("the pod is simulated and listens on no port")
+}
+
+func (r *Runtime) DiskUsage(context.Context, runtime.ContainerID) (runtime.DiskUsage, error) {
+	return runtime.DiskUsage{}, nil
 }
 
 // Logs writes the one line that a simulated container prints as it starts.

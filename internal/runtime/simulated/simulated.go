@@ -44,6 +44,7 @@ type pod struct {
 	namespace, name string
 	ready           bool
 	addresses       []netip.Addr
+	resources       runtime.Resources
 	containers      []*container
 }
 
@@ -66,6 +67,11 @@ func (r *Runtime) Image(_ context.Context, name string) (runtime.Image, error) {
 func (r *Runtime) PullImage(ctx context.Context, name string, _ []runtime.Credential) (runtime.Image, error) {
 	return r.Image(ctx, name)
 }
+
+// Images lists none: no image takes any room.
+func (r *Runtime) Images(context.Context) ([]runtime.Image, error) { return nil, nil }
+
+func (r *Runtime) RemoveImage(context.Context, string) error { return nil }
 
 func (r *Runtime) Notify(changed func(types.UID)) {
 	r.mu.Lock()
@@ -94,7 +100,7 @@ func (r *Runtime) Pod(_ context.Context, uid types.UID) (runtime.Pod, error) {
 }
 
 func (p *pod) observe(uid types.UID) runtime.Pod {
-	observed := runtime.Pod{UID: uid, Namespace: p.namespace, Name: p.name, Ready: p.ready, Addresses: p.addresses}
+	observed := runtime.Pod{UID: uid, Namespace: p.namespace, Name: p.name, Ready: p.ready, Addresses: p.addresses, Resources: p.resources}
 	for _, c := range p.containers {
 		observed.Containers = append(observed.Containers, c.Container)
 	}
@@ -119,8 +125,36 @@ func (r *Runtime) StartSandbox(ctx context.Context, config runtime.SandboxConfig
 			return err
 		}
 	}
-	p.ready, r.pods[config.UID] = true, p
+	p.ready, p.resources, r.pods[config.UID] = true, config.Resources, p
 	return nil
+}
+
+func (r *Runtime) ResizeSandbox(_ context.Context, uid types.UID, resources runtime.Resources) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.pods[uid]
+	if p == nil || !p.ready {
+		return runtime.ErrNotFound
+	}
+	p.resources = resources
+	return nil
+}
+
+// Usage is zero for everything that runs.
+func (r *Runtime) Usage(_ context.Context, uid types.UID) (runtime.PodUsage, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.pods[uid]
+	if p == nil || !p.ready {
+		return runtime.PodUsage{}, runtime.ErrNotFound
+	}
+	usage := runtime.PodUsage{Containers: map[runtime.ContainerID]runtime.Usage{}}
+	for _, c := range p.containers {
+		if c.Exit == nil {
+			usage.Containers[c.ID] = runtime.Usage{}
+		}
+	}
+	return usage, nil
 }
 
 func (r *Runtime) StopSandbox(_ context.Context, uid types.UID) error {
