@@ -116,6 +116,8 @@ type Image struct {
 	Name string // the reference in full, registry and tag included
 	User string // the user it runs as, as the image spells it; empty for root
 	Size int64
+	// Pinned spares it from garbage collection: no registry could bring it back.
+	Pinned bool
 }
 
 // Credential is one entry of an image pull secret.

@@ -78,18 +78,5 @@ func (s *Store) expand(ctx context.Context, compressed io.Reader) (*os.File, err
 		return nil, err
 	}
 	defer stream.Close()
-	file, err := os.CreateTemp(s.dir, ".archive")
-	if err != nil {
-		return nil, err
-	}
-	if err = os.Remove(file.Name()); err == nil {
-		_, err = io.Copy(file, stream)
-	}
-	if err == nil {
-		_, err = file.Seek(0, io.SeekStart)
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return s.spool(stream)
 }

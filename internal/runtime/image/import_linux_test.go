@@ -120,7 +120,7 @@ func (s store) load(archive []byte, progress image.Progress) ([]runtime.Image, e
 
 func (s store) wantEmpty() {
 	s.t.Helper()
-	for _, folder := range []string{"names", "images", "layers", "staging"} {
+	for _, folder := range []string{"names", "images", "layers", "staging", "claims", "trash"} {
 		if left := must(os.ReadDir(filepath.Join(s.dir, folder))); len(left) > 0 {
 			s.t.Errorf("left in %s: %v", folder, left)
 		}

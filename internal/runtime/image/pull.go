@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/opencontainers/go-digest"
 
 	"github.com/proa-project/proa/internal/runtime"
 )
@@ -69,12 +70,22 @@ func (s *Store) pullFrom(ctx context.Context, at location, login authn.Authentic
 	if err != nil {
 		return runtime.Image{}, err
 	}
-	image, err := remote.Image(remoteRef, remote.WithContext(ctx), remote.WithAuth(login),
+	downloads, abort := context.WithCancel(ctx)
+	defer abort()
+	top, err := remote.Get(remoteRef, remote.WithContext(downloads), remote.WithAuth(login),
 		remote.WithPlatform(platform()), remote.WithTransport(s.transport), remote.WithUserAgent("proa"))
 	if err != nil {
 		return runtime.Image{}, err
 	}
-	src := source{names: []reference.Named{ref}}
+	image, err := top.Image()
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	manifest, err := image.RawManifest()
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	src := source{names: []reference.Named{ref}, manifests: []digest.Digest{digestOf(top.Descriptor), digest.FromBytes(manifest)}, abort: abort}
 	if src.config, err = image.RawConfigFile(); err != nil {
 		return runtime.Image{}, err
 	}

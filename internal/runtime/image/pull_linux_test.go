@@ -1,6 +1,7 @@
 package image_test
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -8,15 +9,23 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/compression"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/image"
@@ -43,9 +52,12 @@ func serve(t *testing.T, img v1.Image, first intercept) string {
 	return server.Listener.Addr().String()
 }
 
-func asksForLayer(r *http.Request, img v1.Image) bool {
-	return strings.HasSuffix(r.URL.Path, must(must(img.Layers())[0].Digest()).String())
+// layerAsked returns the index of the layer that r asks for, or -1.
+func layerAsked(r *http.Request, img v1.Image) int {
+	return slices.IndexFunc(must(img.Layers()), func(l v1.Layer) bool { return strings.HasSuffix(r.URL.Path, must(l.Digest()).String()) })
 }
+
+func asksForLayer(r *http.Request, img v1.Image) bool { return layerAsked(r, img) == 0 }
 
 func TestConcurrentPullsFetchOnce(t *testing.T) {
 	app := build(layer{{Name: "file"}})
@@ -143,4 +155,103 @@ func TestPullAfterInterruption(t *testing.T) {
 		t.Errorf("got %v, want context.Canceled", err)
 	}
 	must(s.Pull(t.Context(), host+"/team/app:1", nil))
+}
+
+func TestLayersAreFetchedSideBySide(t *testing.T) {
+	app := build(layer{{Name: "0"}}, layer{{Name: "1"}}, layer{{Name: "2", Typeflag: tar.TypeLink, Linkname: "0"}}, layer{{Name: "3"}})
+	var others sync.WaitGroup
+	var lowestSent atomic.Bool
+	others.Add(2)
+	host := serve(t, app, func(_ http.ResponseWriter, r *http.Request) bool {
+		switch layerAsked(r, app) {
+		case 0:
+			others.Wait()
+			lowestSent.Store(true)
+		case 1, 2:
+			others.Done()
+		case 3:
+			if !lowestSent.Load() {
+				t.Error("a fourth layer was fetched beside three others")
+			}
+		}
+		return false
+	})
+	s := newStore(t)
+	s.wantWhole(must(s.Pull(t.Context(), host+"/team/app:1", nil)).ID)
+}
+
+func TestFailedLayerEndsTheOtherDownloads(t *testing.T) {
+	app := build(layer{{Name: "0"}}, layer{{Name: "1"}})
+	host := serve(t, app, func(w http.ResponseWriter, r *http.Request) bool {
+		switch layerAsked(r, app) {
+		case 0:
+			<-r.Context().Done()
+		case 1:
+			http.NotFound(w, r)
+		default:
+			return false
+		}
+		return true
+	})
+	s := newStore(t)
+	if _, err := s.Pull(t.Context(), host+"/team/app:1", nil); !strings.Contains(fmt.Sprint(err), "layer 2 of 2") {
+		t.Errorf("got %v, want the layer that is missing", err)
+	}
+	s.wantEmpty()
+}
+
+func TestPullZstd(t *testing.T) {
+	plain := must(build(layer{{Name: "file"}}).Layers())[0]
+	packed := must(tarball.LayerFromOpener(plain.Uncompressed, tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)))
+	s := newStore(t)
+	pulled := must(s.Pull(t.Context(), serve(t, must(mutate.AppendLayers(empty.Image, packed)), nil)+"/team/app:1", nil))
+	if got := must(os.ReadFile(filepath.Join(must(s.Contents(pulled.ID)).Layers[0], "file"))); string(got) != "content of file" {
+		t.Errorf("the file holds %q", got)
+	}
+}
+
+func TestLookupByDigest(t *testing.T) {
+	app := build(layer{{Name: "file"}})
+	s, repository := newStore(t), serve(t, app, nil)+"/team/app"
+	pulled := must(s.Pull(t.Context(), repository+":1", nil))
+	manifest, index := "@"+must(app.Digest()).String(), "@"+must(forPlatforms(app).Digest()).String()
+	for _, name := range []string{repository + manifest, repository + index, repository + ":other" + index, pulled.ID} {
+		if found, err := s.Lookup(name); err != nil || found.ID != must(app.ConfigName()).String() {
+			t.Errorf("%s: found %+v, %v", name, found, err)
+		}
+	}
+	if _, err := s.Lookup("example.test/other" + manifest); !errors.Is(err, runtime.ErrNotFound) {
+		t.Errorf("another repository: got %v, want ErrNotFound", err)
+	}
+	if listed := must(s.List()); len(listed) != 1 || listed[0] != pulled {
+		t.Errorf("listed %+v, want only %+v", listed, pulled)
+	}
+}
+
+func TestWrongManifestOrConfiguration(t *testing.T) {
+	app, impostor := build(layer{{Name: "file"}}), build(layer{{Name: "evil"}})
+	for swapped, body := range map[v1.Hash][]byte{must(app.Digest()): must(impostor.RawManifest()), must(app.ConfigName()): must(impostor.RawConfigFile())} {
+		host := serve(t, app, func(w http.ResponseWriter, r *http.Request) bool {
+			if !strings.HasSuffix(r.URL.Path, swapped.String()) {
+				return false
+			}
+			w.Header().Set("Content-Type", string(types.DockerManifestSchema2))
+			must(w.Write(body))
+			return true
+		})
+		s := newStore(t)
+		if _, err := s.Pull(t.Context(), host+"/team/app:1", nil); !strings.Contains(fmt.Sprint(err), swapped.Hex) {
+			t.Errorf("got %v, want the digest that does not match", err)
+		}
+		s.wantEmpty()
+	}
+}
+
+func TestInvalidName(t *testing.T) {
+	s := newStore(t)
+	_, lookup := s.Lookup("Not A Name")
+	_, pull := s.Pull(t.Context(), "app@sha256:short", nil)
+	if !errors.Is(lookup, runtime.ErrInvalidName) || !errors.Is(pull, runtime.ErrInvalidName) {
+		t.Errorf("got %v and %v, want ErrInvalidName", lookup, pull)
+	}
 }

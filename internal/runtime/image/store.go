@@ -3,7 +3,8 @@
 //
 // Several processes may use one store at once. Layers appear first, then the
 // image that lists them, then its name, each by a rename; so readers take no
-// lock, and whatever a name leads to is complete.
+// lock, and whatever a name leads to is complete. Removal goes in the opposite
+// order, under the index lock.
 package image
 
 import (
@@ -32,6 +33,8 @@ const (
 	layersDir  = "layers"
 	stagingDir = "staging"
 	locksDir   = "locks"
+	claimsDir  = "claims"
+	trashDir   = "trash"
 )
 
 // Store is a folder of images. It is safe for concurrent use and needs no closing.
@@ -53,6 +56,13 @@ type Contents struct {
 type imageRecord struct {
 	Config v1.Config       `json:"config"`
 	Layers []digest.Digest `json:"layers"` // chain IDs, lowest first
+	Size   int64           `json:"size,omitempty"`
+	// Pulled is set if it only ever came from a registry.
+	Pulled bool `json:"pulled,omitempty"`
+}
+
+func (i imageRecord) named(id digest.Digest, name string) nameRecord {
+	return nameRecord{Name: name, ID: id.String(), User: i.Config.User, Size: i.Size}
 }
 
 // nameRecord is the file of one name.
@@ -61,10 +71,12 @@ type nameRecord struct {
 	ID   string `json:"id"`
 	User string `json:"user,omitempty"`
 	Size int64  `json:"size"`
+	// Alias marks the digest of an image that was asked for by another name.
+	Alias bool `json:"alias,omitempty"`
 }
 
-func (n nameRecord) image() runtime.Image {
-	return runtime.Image{ID: n.ID, Name: n.Name, User: n.User, Size: n.Size}
+func (n nameRecord) image(pinned bool) runtime.Image {
+	return runtime.Image{ID: n.ID, Name: n.Name, User: n.User, Size: n.Size, Pinned: pinned}
 }
 
 // Open opens the store in dir, creating it if need be. Pulls try the mirrors
@@ -74,7 +86,7 @@ func Open(dir string, mirrors ...Mirror) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := record.InitDir(dir, formatVersion, namesDir, imagesDir, layersDir, stagingDir, locksDir); err != nil {
+	if err := record.InitDir(dir, formatVersion, namesDir, imagesDir, layersDir, stagingDir, locksDir, claimsDir, trashDir); err != nil {
 		return nil, fmt.Errorf("open the image store: %w", err)
 	}
 	s := &Store{dir: dir, mirrors: mirrors, transport: newTransport(mirrors)}
@@ -84,30 +96,69 @@ func Open(dir string, mirrors ...Mirror) (*Store, error) {
 	return s, nil
 }
 
-// List returns every image, sorted by name. An image with two names is listed twice.
+// List returns every image, sorted by name. An image with two names is listed
+// twice. One whose names have moved to others is listed under a digest or its
+// ID, and is not pinned.
 func (s *Store) List() ([]runtime.Image, error) {
-	entries, err := os.ReadDir(filepath.Join(s.dir, namesDir))
+	names, err := readAll[nameRecord](s, namesDir)
+	if err != nil {
+		return nil, err
+	}
+	records, err := readAll[imageRecord](s, imagesDir)
 	if err != nil {
 		return nil, err
 	}
 	var images []runtime.Image
-	for _, entry := range entries {
-		if entry.Name()[0] == '.' { // still being written
-			continue
+	named, aliases := map[string]bool{}, map[string]string{}
+	for _, name := range names {
+		if name.Alias {
+			aliases[name.ID] = max(aliases[name.ID], name.Name)
+		} else if image, ok := records[digest.Digest(name.ID)]; ok {
+			named[name.ID] = true
+			images = append(images, name.image(!image.Pulled))
 		}
-		name, err := record.Read[nameRecord](filepath.Join(s.dir, namesDir, entry.Name()))
-		if err != nil {
-			return nil, err
+	}
+	for id, image := range records {
+		if !named[id.String()] {
+			images = append(images, image.named(id, cmp.Or(aliases[id.String()], id.String())).image(false))
 		}
-		images = append(images, name.image())
 	}
 	slices.SortFunc(images, func(a, b runtime.Image) int { return cmp.Compare(a.Name, b.Name) })
 	return images, nil
 }
 
-// Lookup returns the image of that name, or [runtime.ErrNotFound]. A short name
-// means what it does to Docker: "nginx" is docker.io/library/nginx:latest.
+// readAll returns a subfolder's records by their keys.
+func readAll[T any](s *Store, subfolder string) (map[digest.Digest]T, error) {
+	entries, err := os.ReadDir(filepath.Join(s.dir, subfolder))
+	if err != nil {
+		return nil, err
+	}
+	all := make(map[digest.Digest]T, len(entries))
+	for _, entry := range entries {
+		if entry.Name()[0] == '.' { // still being written
+			continue
+		}
+		key := digest.NewDigestFromEncoded(digest.SHA256, entry.Name())
+		if value, err := record.Read[T](s.path(subfolder, key)); err == nil {
+			all[key] = value
+		} else if !record.IsLost(err) {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// Lookup returns the image of that name or ID, or [runtime.ErrNotFound]. A short
+// name means what it does to Docker: "nginx" is docker.io/library/nginx:latest.
+// A pulled image is also found by the digests of its manifest and its index.
 func (s *Store) Lookup(name string) (runtime.Image, error) {
+	if id, err := digest.Parse(name); err == nil {
+		image, err := s.readImage(name)
+		if err != nil {
+			return runtime.Image{}, err
+		}
+		return image.named(id, name).image(!image.Pulled), nil
+	}
 	ref, err := parseName(name)
 	if err != nil {
 		return runtime.Image{}, err
@@ -116,20 +167,32 @@ func (s *Store) Lookup(name string) (runtime.Image, error) {
 	if record.IsLost(err) {
 		return runtime.Image{}, fmt.Errorf("image %s: %w", ref, runtime.ErrNotFound)
 	}
-	return found.image(), err
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	image, err := s.readImage(found.ID)
+	if err != nil {
+		return runtime.Image{}, err
+	}
+	return found.image(!image.Pulled), nil
 }
 
 // Contents returns the contents of the image with that ID, or [runtime.ErrNotFound].
 func (s *Store) Contents(id string) (Contents, error) {
+	found, err := s.readImage(id)
+	return Contents{Config: found.Config, Layers: s.layerRoots(found.Layers)}, err
+}
+
+func (s *Store) readImage(id string) (imageRecord, error) {
 	parsed, err := digest.Parse(id)
 	if err != nil {
-		return Contents{}, fmt.Errorf("image ID %q: %w", id, err)
+		return imageRecord{}, fmt.Errorf("image ID %q: %w", id, err)
 	}
 	found, err := record.Read[imageRecord](s.path(imagesDir, parsed))
 	if record.IsLost(err) {
-		return Contents{}, fmt.Errorf("image %s: %w", id, runtime.ErrNotFound)
+		err = fmt.Errorf("image %s: %w", id, runtime.ErrNotFound)
 	}
-	return Contents{Config: found.Config, Layers: s.layerRoots(found.Layers)}, err
+	return found, err
 }
 
 func (s *Store) path(subfolder string, key digest.Digest) string {
@@ -144,7 +207,7 @@ func (s *Store) namePath(name reference.Named) string {
 func parseName(name string) (reference.Named, error) {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
-		return nil, fmt.Errorf("image name %q: %w", name, err)
+		return nil, fmt.Errorf("%w %q: %w", runtime.ErrInvalidName, name, err)
 	}
 	return ref, nil
 }
