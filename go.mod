@@ -73,6 +73,7 @@ require (
 	github.com/container-storage-interface/spec v1.14.0 // indirect
 	github.com/containernetworking/cni v1.3.1 // indirect
 	github.com/hashicorp/yamux v0.1.2 // indirect
+	k8s.io/cluster-bootstrap v0.37.2 // indirect
 	k8s.io/csi-translation-lib v0.37.2 // indirect
 	k8s.io/kubelet v0.37.2 // indirect
 	tags.cncf.io/container-device-interface v1.1.2 // indirect

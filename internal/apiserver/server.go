@@ -26,8 +26,10 @@ import (
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/join"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/tunnel"
 )
 
 // Config is what a Server is made of.
@@ -37,6 +39,9 @@ type Config struct {
 	Audit         *audit.Log // nil for none
 	// DialNode connects to the agent of a node, ready for plain HTTP.
 	DialNode func(ctx context.Context, node string) (net.Conn, error)
+	// Tunnels takes the connections that agents open, and Settings is what they are told.
+	Tunnels  *tunnel.Hub
+	Settings join.Settings
 	// Dial connects to an address on the pod network.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// WebhooksMissingSAN counts the calls to webhooks whose certificate had only a Common Name.
@@ -79,6 +84,7 @@ func New(config Config) *Server {
 	s.serveHealth()
 	s.serveMetrics()
 	s.serveOperations()
+	s.serveAgents()
 	return s
 }
 

@@ -35,7 +35,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newUp(), newServer(), newKubectl(), newImage(), newReset(), newSupervise())
+	root.AddCommand(newUp(), newServer(), newAgent(), newToken(), newKubectl(), newImage(), newReset(), newSupervise())
 	return group(root)
 }
 
@@ -70,6 +70,10 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	return ctx, stop
+}
+
+func registerLogLevel(cmd *cobra.Command, level *slog.Level) {
+	cmd.Flags().TextVar(level, "log-level", slog.LevelWarn, "log from this `LEVEL` up: debug, info, warn or error")
 }
 
 // newLogger returns the process's logger, and points the libraries' at it.

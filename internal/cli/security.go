@@ -10,6 +10,7 @@ import (
 func registerSecurity(flags *pflag.FlagSet, config *cluster.Config) {
 	flags.Uint16Var(&config.MaxStreams, "http2-max-streams-per-connection", cluster.DefaultMaxStreams, "let one HTTP/2 connection have `N` requests in flight")
 	flags.StringVar(&config.EncryptionFile, "encryption-provider-config", "", "encrypt stored objects as the EncryptionConfiguration in `FILE` says")
+	flags.StringVar(&config.KubeletCAFile, "kubelet-certificate-authority", "", "verify kubelets by the certificates in `FILE` (default: not at all)")
 
 	audit := &config.Audit
 	flags.StringVar(&audit.PolicyFile, "audit-policy-file", "", "audit requests as the Policy in `FILE` says")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 
@@ -27,7 +28,11 @@ type serveFlags struct {
 func (f *serveFlags) register(cmd *cobra.Command) {
 	f.dir.register(cmd)
 	cmd.Flags().StringVar(&f.config.Listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
-	cmd.Flags().TextVar(&f.logLevel, "log-level", slog.LevelWarn, "log from this `LEVEL` up: debug, info, warn or error")
+	registerLogLevel(cmd, &f.logLevel)
+	cmd.Flags().Var(single(&f.config.Advertise, netip.ParseAddr), "advertise-address", "tell nodes and pods to reach the API at this `IP` (default: that of --listen, or of the default route's link)")
+	cmd.Flags().StringSliceVar(&f.config.Names, "tls-san", nil, "put these host `NAMES` or addresses in the server's certificate too")
+	cmd.Flags().Var(commaList(&f.config.Addresses.Pods, netip.ParsePrefix), "cluster-cidr", "give pods addresses from these `RANGES`, one for each family (default "+cluster.ClusterCIDR+")")
+	cmd.Flags().Var(commaList(&f.config.Addresses.Services, netip.ParsePrefix), "service-cidr", "give Services addresses from these `RANGES`, one for each family (default "+cluster.ServiceCIDR+")")
 	cmd.Flags().StringVar(&f.config.SchedulerFile, "scheduler-config", "", "place pods as the KubeSchedulerConfiguration in `FILE` says")
 	registerSecurity(cmd.Flags(), &f.config)
 }
@@ -49,6 +54,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 	dir, err := f.dir.path()
 	if err != nil {
 		return err
+	}
+	if node.HasJoined(nodeFolder.in(dir)) {
+		return fmt.Errorf("%s belongs to an agent: choose another folder with --data-dir", dir)
 	}
 	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
 	f.config.DataDir, f.config.Log = dir, p.log

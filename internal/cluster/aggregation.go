@@ -3,7 +3,6 @@ package cluster
 import (
 	"crypto/tls"
 	"sync"
-	"time"
 
 	"github.com/proa-project/proa/internal/apiserver"
 	"github.com/proa-project/proa/internal/apiserver/aggregation"
@@ -11,12 +10,8 @@ import (
 	"github.com/proa-project/proa/internal/controllers/control"
 )
 
-const (
-	// frontProxyName is the Common Name in the certificate that aggregated servers are shown.
-	frontProxyName = "front-proxy-client"
-	// frontProxyLifetime outlasts the process, which the certificate's key never leaves.
-	frontProxyLifetime = 10 * 365 * 24 * time.Hour
-)
+// frontProxyName is the Common Name in the certificate that aggregated servers are shown.
+const frontProxyName = "front-proxy-client"
 
 // newAPI returns the API server, and starts the controllers that tell it of remote APIs.
 func (c *Cluster) newAPI(config apiserver.Config) *apiserver.Server {
@@ -29,12 +24,7 @@ func (c *Cluster) newAPI(config apiserver.Config) *apiserver.Server {
 }
 
 func (c *Cluster) frontProxyCertificate() (*tls.Certificate, error) {
-	credential, err := c.frontProxy.IssueClient(frontProxyName, nil, frontProxyLifetime)
-	if err != nil {
-		return nil, err
-	}
-	certificate, err := tls.X509KeyPair(credential.Certificate, credential.Key)
-	return &certificate, err
+	return c.frontProxy.IssueInMemory(frontProxyName)
 }
 
 // describeFrontProxy tells extension API servers how to recognize the front proxy, and where it names the user.

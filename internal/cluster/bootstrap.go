@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -28,13 +27,15 @@ const apiName = "kubernetes"
 // bootstrap makes the objects that a cluster cannot do without, and puts back
 // those that are deleted while it runs.
 func (c *Cluster) bootstrap() error {
-	foundation := []store.Object{
-		&networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: apiName}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{ServiceCIDR}}},
+	ranges := c.serviceRanges()
+	if err := c.widenServiceRanges(ranges); err != nil {
+		return err
 	}
+	foundation := []store.Object{ranges}
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
 		foundation = append(foundation, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	}
-	services := []store.Object{c.apiService(), dnsService()}
+	services := []store.Object{c.apiService(), c.dnsService()}
 	endpoints := []store.Object{c.apiEndpoints(), c.legacyEndpoints()}
 
 	// The writes of a round share an fsync.
@@ -135,7 +136,7 @@ func (c *Cluster) apiService() *corev1.Service {
 			Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
 		},
 		Spec: corev1.ServiceSpec{
-			ClusterIP: APIAddress,
+			ClusterIP: c.config.Addresses.serviceAddress(apiOffset).String(),
 			Ports:     []corev1.ServicePort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: 443, TargetPort: intstr.FromInt32(int32(c.address.Port()))}},
 		},
 	}
@@ -147,9 +148,13 @@ func (c *Cluster) apiEndpoints() *discoveryv1.EndpointSlice {
 		AddressType: discoveryv1.AddressTypeIPv4,
 		Ports:       []discoveryv1.EndpointPort{{Name: ptr.To("https"), Protocol: ptr.To(corev1.ProtocolTCP), Port: ptr.To(int32(c.address.Port()))}},
 	}
+	ipv6 := c.config.Addresses.Services[0].Addr().Is6()
+	if ipv6 {
+		slice.AddressType = discoveryv1.AddressTypeIPv6
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, address := range slices.DeleteFunc(slices.Clone(c.advertised), netip.Addr.Is6) {
+	for _, address := range slices.DeleteFunc(slices.Clone(c.advertised), func(a netip.Addr) bool { return a.Is6() != ipv6 }) {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 			Addresses: []string{address.String()}, Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(true)},
 		})
@@ -173,13 +178,13 @@ func (c *Cluster) legacyEndpoints() *corev1.Endpoints {
 }
 
 // dnsService has no endpoints: each node answers at its address itself.
-func dnsService() *corev1.Service {
+func (c *Cluster) dnsService() *corev1.Service {
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: metav1.NamespaceSystem, Name: "kube-dns",
 			Labels: map[string]string{"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true"},
 		},
-		Spec: corev1.ServiceSpec{ClusterIP: DNSAddress, Ports: []corev1.ServicePort{
+		Spec: corev1.ServiceSpec{ClusterIP: c.Settings().DNS.String(), Ports: []corev1.ServicePort{
 			{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53},
 			{Name: "dns-tcp", Protocol: corev1.ProtocolTCP, Port: 53},
 		}},

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/clock"
@@ -31,18 +30,8 @@ import (
 	"github.com/proa-project/proa/internal/scheduler/placement"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/pebbledisk"
+	"github.com/proa-project/proa/internal/tunnel"
 	"github.com/proa-project/proa/internal/webhook"
-)
-
-// The cluster's address plan.
-const (
-	// ClusterCIDR has room for 1,024 nodes with a /24 each.
-	ClusterCIDR = "10.244.0.0/14"
-	ServiceCIDR = "10.96.0.0/16"
-	// APIAddress and DNSAddress are those of the kubernetes and kube-dns Services.
-	APIAddress = "10.96.0.1"
-	DNSAddress = "10.96.0.10"
-	Domain     = "cluster.local"
 )
 
 // Config describes a control plane.
@@ -51,19 +40,28 @@ type Config struct {
 	DataDir string
 	// Listen is a host and port. Empty picks a free port on loopback.
 	Listen string
+	// Advertise is the address at which nodes and pods reach the server. The
+	// default follows from Listen.
+	Advertise netip.Addr
+	// Names are further host names and addresses for the server's certificate.
+	Names     []string
+	Addresses Addresses
 	// MaxStreams is how many requests one HTTP/2 connection may have in flight. Zero is the default.
 	MaxStreams uint16
 	OIDC       authn.OIDCConfig
 	Audit      AuditConfig
 	// EncryptionFile is the path of an EncryptionConfiguration. Empty encrypts nothing.
 	EncryptionFile string
+	// KubeletCAFile verifies the nodes that are reached at their ports. Empty verifies none.
+	KubeletCAFile string
 	// DisabledControllers names the controllers to leave out. See controllers.Names.
 	DisabledControllers []string
 	// NoScheduler leaves pods unbound, for another scheduler to place.
 	NoScheduler bool
 	// SchedulerFile is the path of a KubeSchedulerConfiguration. Empty is the default profile.
 	SchedulerFile string
-	// Dial connects to an address on the pod network. Nil dials it directly.
+	// Dial connects to an address on the pod network. Nil uses the tunnel of
+	// the node that has the address, or else dials directly.
 	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
 	Log   *slog.Logger     // nil for silence
 	Clock clock.WithTicker // nil for the real one
@@ -83,6 +81,7 @@ type Cluster struct {
 	server     *http.Server
 	address    netip.AddrPort // that the server listens on
 	nodes      *localNodes
+	tunnels    tunnel.Hub
 
 	ctx   context.Context // ends when the cluster is closed or a part fails
 	stop  context.CancelFunc
@@ -101,8 +100,8 @@ type Cluster struct {
 func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.Clock = cmp.Or[clock.WithTicker](config.Clock, clock.RealClock{})
-	if config.Dial == nil {
-		config.Dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+	if config.Addresses, err = config.Addresses.Complete(); err != nil {
+		return nil, err
 	}
 	if err := (controllers.Config{Disabled: config.DisabledControllers}).Validate(); err != nil {
 		return nil, err
@@ -112,6 +111,9 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		return nil, err
 	}
 	c := &Cluster{config: config, nodes: newLocalNodes(config.Log)}
+	if config.Dial == nil {
+		c.config.Dial = c.dialPod
+	}
 	ctx, c.stop = context.WithCancel(ctx)
 	c.parts, c.ctx = errgroup.WithContext(ctx)
 	c.close = sync.OnceValue(c.shutDown)
@@ -126,7 +128,7 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		return nil, err
 	}
 	if config.DataDir != "" {
-		unlock, err := claimDataDir(config.DataDir)
+		unlock, err := ClaimDataDir(config.DataDir)
 		if err != nil {
 			return nil, err
 		}
@@ -138,8 +140,8 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	}
 	c.release = append(c.release, func() error { _ = listener.Close(); return nil }) // in case it is never served
 	c.address = listener.Addr().(*net.TCPAddr).AddrPort()
-	if host := c.address.Addr().Unmap(); host.IsGlobalUnicast() {
-		c.advertised = []netip.Addr{host}
+	if address := c.publicAddress(); address.IsValid() {
+		c.advertised = []netip.Addr{address}
 	}
 
 	if err := c.open(served); err != nil {
@@ -227,7 +229,7 @@ func (c *Cluster) runControllers(profiles []placement.Profile) {
 			Sign:         c.authority.Sign,
 			IssueToken:   c.tokens.IssueForSecret,
 			Disabled:     c.config.DisabledControllers,
-			ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(ClusterCIDR)},
+			ClusterCIDRs: c.config.Addresses.Pods,
 		})
 	})
 	if c.config.NoScheduler {
@@ -243,7 +245,9 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 		Registry:           c.registry,
 		Authenticator:      &authn.Authenticator{Roots: c.authority.Pool(), Tokens: c.tokens, OIDC: c.security.oidc, Clock: c.config.Clock},
 		Audit:              c.security.audit,
-		DialNode:           c.nodes.dial,
+		DialNode:           c.dialNode,
+		Tunnels:            &c.tunnels,
+		Settings:           c.Settings(),
 		Dial:               c.config.Dial,
 		WebhooksMissingSAN: c.webhooks.MissingSAN,
 		Checks: []apiserver.Check{

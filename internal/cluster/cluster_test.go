@@ -92,7 +92,7 @@ func TestSystemObjectsComeBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, want := range []watch.EventType{watch.Added, watch.Deleted, watch.Added} {
-		if event := <-events.ResultChan(); event.Type != want || event.Object.(*corev1.Service).Spec.ClusterIP != cluster.APIAddress {
+		if event := <-events.ResultChan(); event.Type != want || event.Object.(*corev1.Service).Spec.ClusterIP != "10.96.0.1" {
 			t.Fatalf("got %v, want %s", event, want)
 		}
 	}

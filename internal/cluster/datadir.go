@@ -45,6 +45,12 @@ func IsDataDir(dir string) bool {
 	return true
 }
 
+// HasControlPlane reports whether a data folder holds a cluster's objects.
+func HasControlPlane(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, storeFolder))
+	return err == nil
+}
+
 // LockDataDir makes this process the only user of an existing data folder,
 // whose format it must understand.
 func LockDataDir(dir string) (unlock func(), err error) {
@@ -61,8 +67,8 @@ func LockDataDir(dir string) (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// claimDataDir is LockDataDir for a folder that may have to be made first.
-func claimDataDir(dir string) (unlock func(), err error) {
+// ClaimDataDir is LockDataDir for a folder that may have to be made first.
+func ClaimDataDir(dir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the data folder (%w): choose another with --data-dir", err)
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/proa-project/proa/internal/auth/authn"
+	"github.com/proa-project/proa/internal/hostaddr"
 )
 
 // DefaultMaxStreams is the default of Config.MaxStreams.
@@ -35,10 +36,14 @@ func listen(address string) (net.Listener, error) {
 func (c *Cluster) newServer(api http.Handler) *http.Server {
 	hostname, _ := os.Hostname() // a name is a convenience; addresses work without it
 	listenHost, _, _ := net.SplitHostPort(c.config.Listen)
-	certificate := c.authority.Serving(
-		"localhost", "127.0.0.1", "::1", hostname, listenHost, APIAddress,
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc."+Domain,
-	)
+	var advertised []string
+	if c.config.Advertise.IsValid() {
+		advertised = []string{c.config.Advertise.String()}
+	}
+	certificate := c.authority.Serving(slices.Concat(c.config.Names, advertised, []string{
+		"localhost", "127.0.0.1", "::1", hostname, listenHost, c.config.Addresses.serviceAddress(apiOffset).String(),
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + Domain,
+	})...)
 	return &http.Server{
 		Handler: api,
 		TLSConfig: &tls.Config{
@@ -72,6 +77,20 @@ func (c *Cluster) URL() string {
 		host = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return "https://" + netip.AddrPortFrom(host, c.address.Port()).String()
+}
+
+// publicAddress returns the address at which other machines reach the server, if there is one.
+func (c *Cluster) publicAddress() netip.Addr {
+	host := c.address.Addr().Unmap()
+	switch {
+	case c.config.Advertise.IsValid():
+		return c.config.Advertise
+	case host.IsUnspecified():
+		return hostaddr.Find(c.config.Addresses.Pods[0])
+	case host.IsGlobalUnicast():
+		return host
+	}
+	return netip.Addr{}
 }
 
 // Advertise serves the API on a local address that pods can reach, and makes it

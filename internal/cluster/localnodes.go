@@ -11,6 +11,8 @@ import (
 	"time"
 )
 
+var errNotLocal = errors.New("the agent does not run in this process")
+
 // localNodes connects the API server to the agents in this process. One HTTP
 // server on a listener in memory serves them all, however many there are.
 type localNodes struct {
@@ -59,7 +61,7 @@ func (n *localNodes) dial(ctx context.Context, name string) (net.Conn, error) {
 	agent := n.agents[name]
 	n.mu.Unlock()
 	if agent == nil {
-		return nil, errors.New("its agent does not run in this server's process")
+		return nil, errNotLocal
 	}
 	client, server := net.Pipe()
 	select {

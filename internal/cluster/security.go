@@ -1,9 +1,12 @@
 package cluster
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,6 +32,9 @@ type security struct {
 	oidc       *authn.OIDC
 	encryption encryption.Config
 	audit      *audit.Log
+
+	kubeletRoots       *x509.CertPool // nil to trust any kubelet
+	kubeletCertificate func() (*tls.Certificate, error)
 }
 
 // loadSecurity comes before the data folder is touched, so that a bad setting changes nothing there.
@@ -41,6 +47,10 @@ func (c *Cluster) loadSecurity(served *kinds.Set) (err error) {
 			return fmt.Errorf("--encryption-provider-config %s: %w", path, err)
 		}
 	}
+	if c.security.kubeletRoots, err = loadRoots(c.config.KubeletCAFile); err != nil {
+		return err
+	}
+	c.security.kubeletCertificate = sync.OnceValues(func() (*tls.Certificate, error) { return c.authority.IssueInMemory(kubeletClient) })
 	c.security.audit, err = c.openAudit(c.config.Audit)
 	return err
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,14 +15,18 @@ import (
 // fallbackName serves a machine whose host name cannot be a node's.
 const fallbackName = "proa"
 
-// Name returns the name of the node in dir. A new node takes the host's, and
-// keeps it when that changes, since its pods are bound to it.
-func Name(dir string) (string, error) {
+// Name returns the name of the node in dir. A new node takes the wanted one, or
+// else the host's. It keeps that name for good, since its pods are bound to it.
+func Name(dir, wanted string) (string, error) {
+	if wanted != "" && !isValidName(wanted) {
+		return "", fmt.Errorf("%q cannot be a node's name: use at most 63 lower-case letters, digits, dots and dashes", wanted)
+	}
 	path := layout(dir).name()
 	saved, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	// A node that has never run has nothing bound to its name.
+	if errors.Is(err, fs.ErrNotExist) || (wanted != "" && !hasRun(dir)) {
 		hostname, _ := os.Hostname() // Without one the fallback applies.
-		name := nameFor(hostname)
+		name := cmp.Or(wanted, nameFor(hostname))
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return "", err
 		}
@@ -34,7 +39,15 @@ func Name(dir string) (string, error) {
 	if !isValidName(name) {
 		return "", fmt.Errorf("%s holds %q, which cannot be a node's name: correct the file or delete it", path, name)
 	}
+	if wanted != "" && wanted != name {
+		return "", fmt.Errorf("the node in %s is named %s, and cannot be renamed: drop --node-name, or run `proa reset`", dir, name)
+	}
 	return name, nil
+}
+
+func hasRun(dir string) bool {
+	_, err := os.Lstat(layout(dir).agent())
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func nameFor(hostname string) string {

@@ -21,14 +21,14 @@ func TestNameFor(t *testing.T) {
 
 func TestSavedNameWins(t *testing.T) {
 	dir := t.TempDir()
-	if _, err := Name(dir); err != nil {
+	if _, err := Name(dir, ""); err != nil {
 		t.Fatal(err)
 	}
 	for saved, want := range map[string]string{"former-host\r\n": "former-host", "No Name": ""} {
 		if err := os.WriteFile(layout(dir).name(), []byte(saved), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got, err := Name(dir); got != want || (err != nil) != (want == "") {
+		if got, err := Name(dir, ""); got != want || (err != nil) != (want == "") {
 			t.Errorf("with %q saved: got %q, %v; want %q", saved, got, err, want)
 		}
 	}

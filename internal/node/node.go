@@ -5,13 +5,13 @@ package node
 
 import (
 	"log/slog"
-	"net/netip"
 	"os"
 	"path/filepath"
 	goruntime "runtime"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/proa-project/proa/internal/join"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/runtime/image"
 )
@@ -37,9 +37,8 @@ type Config struct {
 	// AgentAPI acts as AgentUser in AgentGroup, and NetworkAPI as NetworkUser.
 	AgentAPI, NetworkAPI *rest.Config
 
-	ClusterCIDRs, ServiceCIDRs []netip.Prefix
-	DNS                        netip.Addr
-	Domain                     string
+	Cluster join.Settings
+	Options
 
 	Log *slog.Logger
 }
@@ -51,6 +50,15 @@ func (l layout) name() string    { return filepath.Join(string(l), "name") }
 func (l layout) agent() string   { return filepath.Join(string(l), "agent") }
 func (l layout) runtime() string { return filepath.Join(string(l), "runtime") }
 func (l layout) network() string { return filepath.Join(string(l), "network") }
+
+// MembershipDir returns where the node in dir keeps what it got by joining a cluster.
+func MembershipDir(dir string) string { return filepath.Join(dir, "membership") }
+
+// HasJoined reports whether the node in dir has asked to join another machine's cluster.
+func HasJoined(dir string) bool {
+	_, err := os.Lstat(MembershipDir(dir))
+	return err == nil
+}
 
 // Lacks names what this process would need to run containers, or is empty.
 func Lacks() string {

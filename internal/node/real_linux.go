@@ -27,7 +27,7 @@ type Node struct {
 }
 
 // Check returns an error that says what to install, if a node needs anything.
-func Check() error { return builtin.Check() }
+func Check(Options) error { return builtin.Check() }
 
 // Open claims the machine's pod network, and adopts the pods that an earlier
 // node left in config.Dir.
@@ -41,6 +41,10 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 
 func (n *Node) open(ctx context.Context, config Config) error {
 	dir := layout(config.Dir)
+	addresses, err := config.addresses(config.Cluster.ClusterCIDRs)
+	if err != nil {
+		return err
+	}
 	agentClient, err := agent.NewClient(config.AgentAPI)
 	if err != nil {
 		return err
@@ -54,10 +58,10 @@ func (n *Node) open(ctx context.Context, config Config) error {
 		NodeName:     config.Name,
 		Client:       networkClient,
 		Dir:          dir.network(),
-		ClusterCIDRs: config.ClusterCIDRs,
-		ServiceCIDRs: config.ServiceCIDRs,
-		DNS:          config.DNS,
-		Domain:       config.Domain,
+		ClusterCIDRs: config.Cluster.ClusterCIDRs,
+		ServiceCIDRs: config.Cluster.ServiceCIDRs,
+		DNS:          config.Cluster.DNS,
+		Domain:       config.Cluster.Domain,
 		Log:          config.Log,
 	})
 	if err != nil {
@@ -78,9 +82,9 @@ func (n *Node) open(ctx context.Context, config Config) error {
 		Client:        agentClient,
 		Runtime:       n.runtime,
 		Dir:           dir.agent(),
-		Addresses:     []netip.Addr{hostAddress(config.ClusterCIDRs)},
-		ClusterDNS:    []netip.Addr{config.DNS},
-		ClusterDomain: config.Domain,
+		Addresses:     addresses,
+		ClusterDNS:    []netip.Addr{config.Cluster.DNS},
+		ClusterDomain: config.Cluster.Domain,
 		Version:       version.Git,
 		Log:           config.Log,
 	})

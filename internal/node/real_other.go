@@ -14,15 +14,15 @@ import (
 type Node struct{}
 
 // Check fails: containers need Linux.
-func Check() error { return builtin.Check() }
+func Check(Options) error { return builtin.Check() }
 
 // Open fails as Check does.
-func Open(context.Context, Config) (*Node, error) { return nil, Check() }
+func Open(context.Context, Config) (*Node, error) { return nil, builtin.Check() }
 
 // Reset does nothing, since nothing can have run.
 func Reset(context.Context, string) error { return nil }
 
-func (*Node) Run(context.Context) error                   { return Check() }
+func (*Node) Run(context.Context) error                   { return builtin.Check() }
 func (*Node) Handler() http.Handler                       { return http.NotFoundHandler() }
-func (*Node) Gateway(context.Context) (netip.Addr, error) { return netip.Addr{}, Check() }
+func (*Node) Gateway(context.Context) (netip.Addr, error) { return netip.Addr{}, builtin.Check() }
 func (*Node) Close() error                                { return nil }

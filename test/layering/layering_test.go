@@ -17,10 +17,10 @@ const internal = "github.com/proa-project/proa/internal/"
 // mayImport says which other folders of internal each may use. The node side
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
-	"cli":     "cluster node runtime network safefs version",
-	"cluster": "custom webhook apiserver admission auth controllers scheduler registry kinds store version",
+	"cli":     "cluster node join tunnel hostaddr runtime network safefs version",
+	"cluster": "join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
-	"apiserver":   "webhook auth registry kinds store apischema version",
+	"apiserver":   "join tunnel webhook auth registry kinds store apischema version",
 	"admission":   "webhook auth quota registry kinds store version",
 	"controllers": "auth quota registry kinds store",
 	"scheduler":   "controllers registry kinds store",
@@ -33,14 +33,17 @@ var mayImport = map[string]string{
 	"store":       "",
 	"apischema":   "",
 
-	"node":    "agent network runtime safefs version",
+	"node":    "agent network runtime join tunnel hostaddr safefs version",
 	"agent":   "runtime safefs version",
 	"network": "runtime",
 	"runtime": "safefs",
 
-	"safefs":  "",
-	"version": "",
-	"testenv": "",
+	"join":     "",
+	"tunnel":   "",
+	"hostaddr": "",
+	"safefs":   "",
+	"version":  "",
+	"testenv":  "",
 }
 
 // banned is the cost that Proa exists to remove.

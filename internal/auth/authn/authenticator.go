@@ -13,10 +13,11 @@ import (
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 	"k8s.io/utils/clock"
 )
 
-// Authenticator accepts client certificates, ServiceAccount tokens and ID tokens.
+// Authenticator accepts client certificates, and ServiceAccount, bootstrap and ID tokens.
 type Authenticator struct {
 	Roots  *x509.CertPool
 	Tokens *Tokens
@@ -49,6 +50,9 @@ func (a *Authenticator) Authenticate(r *http.Request) (user.Info, error) {
 func (a *Authenticator) VerifyToken(ctx context.Context, token string, audiences []string) (user.Info, []string, error) {
 	if a.OIDC != nil && a.OIDC.isNamedBy(token) {
 		return a.OIDC.verify(ctx, token, audiences)
+	}
+	if bootstraputil.IsValidBootstrapToken(token) {
+		return a.Tokens.verifyBootstrap(token, audiences)
 	}
 	return a.Tokens.Verify(token, audiences)
 }

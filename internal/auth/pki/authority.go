@@ -189,6 +189,17 @@ func (a *Authority) IssueClient(user string, groups []string, lifetime time.Dura
 	}, lifetime)
 }
 
+// IssueInMemory returns a client certificate whose key never leaves the process,
+// so that it may last as long as the process does.
+func (a *Authority) IssueInMemory(user string) (*tls.Certificate, error) {
+	credential, err := a.IssueClient(user, nil, authorityLifetime)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair(credential.Certificate, credential.Key)
+	return &certificate, err
+}
+
 func (a *Authority) issue(template x509.Certificate, lifetime time.Duration) (Credential, error) {
 	key, err := newKey()
 	if err != nil {

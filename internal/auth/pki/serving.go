@@ -59,6 +59,8 @@ func (s *Serving) Get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A joining machine knows the authority only by its fingerprint.
+	certificate.Certificate = append(certificate.Certificate, s.authority.certificate.Raw)
 	s.current, s.renewAt = &certificate, now.Add(year/2)
 	return s.current, nil
 }

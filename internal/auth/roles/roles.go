@@ -45,6 +45,7 @@ func Defaults() []store.Object {
 	var p policy
 	p.forPeople()
 	p.forNodes()
+	p.forJoining()
 	p.forComponents()
 	p.forControllers()
 	p.inNamespaces()

@@ -15,18 +15,21 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
+var approverIdentity = control.Identity{Name: "certificatesigningrequest-approving-controller", Account: account}
+
 // Approver returns the controller that approves nodes' client certificates, for
 // requesters who may create certificatesigningrequests/nodeclient or, for their
 // own name, certificatesigningrequests/selfnodeclient.
 func Approver() control.Runnable {
 	return control.Controller[store.Key]{
-		Identity: control.Identity{Name: "certificatesigningrequest-approving-controller", Account: account},
+		Identity: approverIdentity,
 		Wakes: []control.Wake[store.Key]{
 			control.Self[*request](),
 			control.On(wakeUndecided[*rbacv1.ClusterRole]),
 			control.On(wakeUndecided[*rbacv1.ClusterRoleBinding]),
 		},
 		Reconcile: approve,
+		Workers:   1, // so that two machines cannot get one name
 	}
 }
 
@@ -52,8 +55,12 @@ func approve(ctx context.Context, pass *control.Pass, key store.Key) (time.Time,
 	if permission == "" {
 		return control.Never, nil // it is left to an administrator
 	}
+	verdict, reason, message := certificatesv1.CertificateApproved, "AutoApproved", "The requester has the "+permission+" permission."
+	if clash := nameClash(pass.Snapshot, csr); clash != "" {
+		verdict, reason, message = certificatesv1.CertificateDenied, "NameTaken", clash
+	}
 	_, err := registry.UpdateSubresource(ctx, pass.Client, csr, "approval", func(csr *request) {
-		addCondition(csr, certificatesv1.CertificateApproved, "AutoApproved", "The requester has the "+permission+" permission.", metav1.NewTime(pass.Now))
+		addCondition(csr, verdict, reason, message, metav1.NewTime(pass.Now))
 	})
 	return control.Never, err
 }

@@ -41,13 +41,18 @@ func profileOf(signer string) (_ profile, ours bool) {
 	return profile{}, false
 }
 
-// admit returns the PKCS #10 request within one, if the profile allows what it asks for.
-func (p profile) admit(csr *request) (*x509.CertificateRequest, error) {
+// parse returns the PKCS #10 request within one.
+func parse(csr *request) (*x509.CertificateRequest, error) {
 	block, _ := pem.Decode(csr.Spec.Request)
 	if block == nil {
 		return nil, errors.New("the request is not PEM")
 	}
-	parsed, err := x509.ParseCertificateRequest(block.Bytes)
+	return x509.ParseCertificateRequest(block.Bytes)
+}
+
+// admit is parse for a request that must be signed, and ask only what the profile allows.
+func (p profile) admit(csr *request) (*x509.CertificateRequest, error) {
+	parsed, err := parse(csr)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,48 @@
+package apiserver
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/proa-project/proa/internal/apiserver/wire"
+	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/join"
+	"github.com/proa-project/proa/internal/tunnel"
+)
+
+// serveAgents adds the paths that agents on other machines use.
+func (s *Server) serveAgents() {
+	s.paths.Handle("GET "+join.SettingsPath, handlerFunc(func(c *call) error { return c.sendJSON(string(wire.JSON), c.Settings) }))
+	s.paths.Handle("GET "+tunnel.Path, handlerFunc((*call).acceptTunnel))
+}
+
+// acceptTunnel takes over the connection. Whose tunnel it is follows from the user alone.
+func (c *call) acceptTunnel() error {
+	node, ok := authz.NodeOf(c.user)
+	if !ok {
+		return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("only a node can open a tunnel"))
+	}
+	if c.r.ProtoMajor != 1 || !strings.EqualFold(c.r.Header.Get("Upgrade"), tunnel.Protocol) {
+		return apierrors.NewBadRequest("a tunnel needs an HTTP/1.1 upgrade to " + tunnel.Protocol)
+	}
+	c.code = http.StatusSwitchingProtocols
+	c.w.Header().Set("Connection", "Upgrade")
+	c.w.Header().Set("Upgrade", tunnel.Protocol)
+	c.w.WriteHeader(c.code)
+	conn, buffered, err := http.NewResponseController(c.w).Hijack()
+	if err == nil {
+		err = c.Tunnels.Serve(c.ctx, node, struct {
+			io.Reader
+			io.WriteCloser
+		}{buffered, conn})
+	}
+	if err != nil { // The answer is sent, so only the log can be told.
+		c.Log.Warn("cannot serve a tunnel", "node", node, "error", err)
+	}
+	return nil
+}

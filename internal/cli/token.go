@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/join"
+)
+
+type tokenFlags struct {
+	dir        dataDir
+	kubeconfig string
+	lifetime   time.Duration
+	// kubeletServer is set to ask for a kubelet's bootstrap kubeconfig.
+	kubeletServer string
+}
+
+func newToken() *cobra.Command {
+	var f tokenFlags
+	cmd := &cobra.Command{
+		Use:   "token",
+		Short: "Print a new token with which machines can join",
+		Long: `Token asks a running server for a join token, which also pins the cluster's CA.
+To revoke one, delete its Secret kube-system/bootstrap-token-ID, where ID is the
+token's third part.`,
+		Args: checkArgs(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			text, err := f.issue(cmd.Context())
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(text)
+			}
+			return err
+		},
+	}
+	f.dir.register(cmd)
+	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "ask the server in `FILE` (default: the data folder's)")
+	cmd.Flags().DurationVar(&f.lifetime, "ttl", 24*time.Hour, "let the token expire after this `DURATION`, or 0 for never")
+	cmd.Flags().Var(single(&f.kubeletServer, join.ParseServer), "for-kubelet", "print a --bootstrap-kubeconfig for a kubelet that reaches the server at `URL`")
+	return cmd
+}
+
+func (f *tokenFlags) issue(ctx context.Context) ([]byte, error) {
+	var expiry time.Time
+	if f.lifetime < 0 {
+		return nil, errors.New("--ttl cannot be negative")
+	} else if f.lifetime > 0 {
+		expiry = time.Now().Add(f.lifetime)
+	}
+	api, err := f.api()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the server (%w): name its --data-dir or a --kubeconfig", err)
+	}
+	authorities, err := cert.ParseCertsPEM(api.CAData)
+	if err != nil {
+		return nil, fmt.Errorf("the kubeconfig has no certificate authority: %w", err)
+	}
+	token, err := join.NewToken(authorities[0])
+	if err != nil {
+		return nil, err
+	}
+	client, err := typedcorev1.NewForConfig(api)
+	if err != nil {
+		return nil, err
+	}
+	secret := token.Secret(expiry)
+	if _, err := client.Secrets(secret.Namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
+		return nil, fmt.Errorf("store the token: %w", err)
+	}
+
+	if f.kubeletServer == "" {
+		return fmt.Appendln(nil, token.Text()), nil
+	}
+	const name = "proa"
+	return clientcmd.Write(clientcmdapi.Config{
+		CurrentContext: name,
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: f.kubeletServer, CertificateAuthorityData: api.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token.Bearer}},
+	})
+}
+
+func (f *tokenFlags) api() (*rest.Config, error) {
+	path := f.kubeconfig
+	if path == "" {
+		dir, err := f.dir.path()
+		if err != nil {
+			return nil, err
+		}
+		path = cluster.KubeconfigPath(dir)
+	}
+	api, err := clientcmd.BuildConfigFromFlags("", path)
+	if err != nil {
+		return nil, err
+	}
+	return api, rest.LoadTLSFiles(api)
+}

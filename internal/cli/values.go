@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// parsed is a flag's value that hands each text to a function, so that a bad
+// one is refused before anything starts.
+type parsed struct {
+	set  func(string) error
+	text string
+}
+
+func (p *parsed) String() string { return p.text }
+func (p *parsed) Type() string   { return "text" }
+
+func (p *parsed) Set(text string) error {
+	p.text = text
+	return p.set(text)
+}
+
+// single is a flag that holds one value.
+func single[T any](into *T, parse func(string) (T, error)) pflag.Value {
+	return &parsed{set: func(text string) (err error) {
+		*into, err = parse(text)
+		return err
+	}}
+}
+
+// repeated is a flag that gains a value each time it is given.
+func repeated[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
+	return &parsed{set: func(text string) error {
+		value, err := parse(text)
+		*into = append(*into, value)
+		return err
+	}}
+}
+
+// commaList is repeated for a flag that also takes several values at once.
+func commaList[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
+	one := repeated(into, parse)
+	return &parsed{set: func(text string) error {
+		for item := range strings.SplitSeq(text, ",") {
+			if err := one.Set(strings.TrimSpace(item)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}

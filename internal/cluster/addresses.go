@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/proa-project/proa/internal/join"
+	"github.com/proa-project/proa/internal/registry"
+)
+
+// The default address plan.
+const (
+	// ClusterCIDR has room for 1,024 nodes with a /24 each.
+	ClusterCIDR = "10.244.0.0/14"
+	ServiceCIDR = "10.96.0.0/16"
+	Domain      = "cluster.local"
+)
+
+// Where the kubernetes and kube-dns Services lie in the first Service range.
+const (
+	apiOffset = 1
+	dnsOffset = 10
+)
+
+// Addresses is a cluster's address plan. Each list has one range for each
+// address family, the primary first. An empty one stands for the default.
+type Addresses struct {
+	Pods, Services []netip.Prefix
+}
+
+// Complete fills in the defaults, and checks the plan.
+func (a Addresses) Complete() (Addresses, error) {
+	if len(a.Pods) == 0 {
+		a.Pods = []netip.Prefix{netip.MustParsePrefix(ClusterCIDR)}
+	}
+	if len(a.Services) == 0 {
+		a.Services = []netip.Prefix{netip.MustParsePrefix(ServiceCIDR)}
+	}
+	if err := errors.Join(checkRanges("--cluster-cidr", a.Pods), checkRanges("--service-cidr", a.Services)); err != nil {
+		return a, err
+	}
+	if !slices.EqualFunc(a.Pods, a.Services, sameFamily) {
+		return a, fmt.Errorf("--cluster-cidr %v and --service-cidr %v must have the same address families, in the same order", a.Pods, a.Services)
+	}
+	for i, pods := range a.Pods {
+		if pods.Overlaps(a.Services[i]) {
+			return a, fmt.Errorf("--cluster-cidr %s overlaps --service-cidr %s", pods, a.Services[i])
+		}
+	}
+	return a, nil
+}
+
+func checkRanges(flag string, ranges []netip.Prefix) error {
+	const leastHostBits = 4 // room for the gateway, or the API and DNS addresses
+	for i, r := range ranges {
+		switch {
+		case r != r.Masked():
+			return fmt.Errorf("%s %s does not start its range: use %s", flag, r, r.Masked())
+		case !r.Addr().IsGlobalUnicast() || r.Addr().Is4In6():
+			return fmt.Errorf("%s %s is not a range of unicast addresses", flag, r)
+		case r.Addr().BitLen()-r.Bits() < leastHostBits:
+			return fmt.Errorf("%s %s is too small: it needs at least %d addresses", flag, r, 1<<leastHostBits)
+		case slices.ContainsFunc(ranges[:i], func(other netip.Prefix) bool { return sameFamily(r, other) }):
+			return fmt.Errorf("%s has two ranges of one address family", flag)
+		}
+	}
+	return nil
+}
+
+func sameFamily(a, b netip.Prefix) bool { return a.Addr().Is4() == b.Addr().Is4() }
+
+// MaxNodes returns how many nodes can have a pod range: a /24, or a /64 of IPv6.
+func (a Addresses) MaxNodes() int {
+	bits := 30 // more than any cluster has
+	for _, r := range a.Pods {
+		perNode := 64
+		if r.Addr().Is4() {
+			perNode = 24
+		}
+		bits = min(bits, max(perNode-r.Bits(), 0))
+	}
+	return 1 << bits
+}
+
+func (a Addresses) serviceAddress(offset int) netip.Addr {
+	address := a.Services[0].Addr()
+	for range offset {
+		address = address.Next()
+	}
+	return address
+}
+
+// Settings returns what the cluster's nodes must know of it.
+func (c *Cluster) Settings() join.Settings {
+	a := c.config.Addresses
+	return join.Settings{ClusterCIDRs: a.Pods, ServiceCIDRs: a.Services, DNS: a.serviceAddress(dnsOffset), Domain: Domain}
+}
+
+func (c *Cluster) serviceRanges() *networkingv1.ServiceCIDR {
+	ranges := &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: apiName}}
+	for _, r := range c.config.Addresses.Services {
+		ranges.Spec.CIDRs = append(ranges.Spec.CIDRs, r.String())
+	}
+	return ranges
+}
+
+// widenServiceRanges lets a cluster gain a second family. Any other change would strand its Services.
+func (c *Cluster) widenServiceRanges(wanted *networkingv1.ServiceCIDR) error {
+	stored, ok := c.stored(wanted).(*networkingv1.ServiceCIDR)
+	if !ok {
+		return nil
+	}
+	had, want := stored.Spec.CIDRs, wanted.Spec.CIDRs
+	if shared := min(len(had), len(want)); !slices.Equal(had[:shared], want[:shared]) {
+		return fmt.Errorf("this cluster was made with --service-cidr %s: start it with that and its --cluster-cidr", strings.Join(had, ","))
+	}
+	if len(want) <= len(had) {
+		return nil
+	}
+	_, err := registry.Amend(c.ctx, c.client(), stored, "", func(s *networkingv1.ServiceCIDR) { s.Spec = wanted.Spec })
+	return err
+}

@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/tunnel"
+)
+
+const (
+	dialTimeout = 30 * time.Second
+	// kubeletClient is the user as which the server calls a node's port.
+	kubeletClient = "kube-apiserver-kubelet-client"
+)
+
+// dialNode connects to a node's routes: in this process, through its tunnel, or
+// else, as for a stock kubelet, at its port.
+func (c *Cluster) dialNode(ctx context.Context, name string) (net.Conn, error) {
+	conn, err := c.nodes.dial(ctx, name)
+	if errors.Is(err, errNotLocal) {
+		conn, err = c.tunnels.DialAgent(ctx, name)
+	}
+	if !errors.Is(err, tunnel.ErrNoTunnel) {
+		return conn, err
+	}
+	address := portOf(store.Get[*corev1.Node](c.store.Snapshot(), store.Key{Name: name}))
+	if address == "" {
+		return nil, err
+	}
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		// Kubelets sign their own certificates unless they are set up otherwise.
+		RootCAs: c.security.kubeletRoots, InsecureSkipVerify: c.security.kubeletRoots == nil,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.security.kubeletCertificate() },
+	}}
+	return dialer.DialContext(ctx, "tcp", address)
+}
+
+// portOf returns the host and port at which a node listens, if it does.
+func portOf(node *corev1.Node) string {
+	if node == nil || node.Status.DaemonEndpoints.KubeletEndpoint.Port == 0 {
+		return ""
+	}
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, address := range node.Status.Addresses {
+			// A node must not lead the server to the server's own loopback or link.
+			if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == kind && ip.IsGlobalUnicast() {
+				return net.JoinHostPort(address.Address, strconv.Itoa(int(node.Status.DaemonEndpoints.KubeletEndpoint.Port)))
+			}
+		}
+	}
+	return ""
+}
+
+// dialPod connects to an address of a pod or a node, through the tunnel of the
+// node that has it. The server's machine need not be on the pod network.
+func (c *Cluster) dialPod(ctx context.Context, network, address string) (net.Conn, error) {
+	if target, err := netip.ParseAddrPort(address); err == nil && target.Addr().IsGlobalUnicast() {
+		snapshot := c.store.Snapshot()
+		for _, name := range c.tunnels.Nodes() {
+			if hasAddress(store.Get[*corev1.Node](snapshot, store.Key{Name: name}), target.Addr()) {
+				return c.tunnels.Dial(ctx, name, address)
+			}
+		}
+	}
+	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+}
+
+func hasAddress(node *corev1.Node, ip netip.Addr) bool {
+	if node == nil {
+		return false
+	}
+	inRange := func(text string) bool {
+		prefix, err := netip.ParsePrefix(text)
+		return err == nil && prefix.Contains(ip)
+	}
+	text := ip.String()
+	return slices.ContainsFunc(node.Spec.PodCIDRs, inRange) ||
+		slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == text })
+}
+
+func loadRoots(path string) (*x509.CertPool, error) {
+	if path == "" {
+		return nil, nil
+	}
+	roots, err := cert.NewPool(path)
+	if err != nil {
+		return nil, fmt.Errorf("--kubelet-certificate-authority: %w", err)
+	}
+	return roots, nil
+}

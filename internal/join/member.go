@@ -1,0 +1,136 @@
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/clock"
+)
+
+// What a member keeps in its folder.
+const (
+	authorityFile = "ca.crt"
+	// credentialFile holds certificate and key, so that both change at once.
+	credentialFile = "client.pem"
+	// nextKeyFile holds the key of a request that has no answer yet.
+	nextKeyFile  = "next.key"
+	settingsFile = "settings.json"
+)
+
+const (
+	requestTimeout = 30 * time.Second
+	// settingsTimeout is how long a node that knows the settings waits for newer ones.
+	settingsTimeout = 3 * time.Second
+)
+
+// Member is a node's membership of a cluster.
+type Member struct {
+	// Dir belongs to the member alone.
+	Dir string
+	// Server is a result of ParseServer.
+	Server string
+	// User and Group are the subject of the node's certificate.
+	User, Group string
+
+	Clock clock.Clock
+	Log   *slog.Logger
+}
+
+// Join returns once the node has a valid certificate. Only a node without one
+// needs a token.
+func (m *Member) Join(ctx context.Context, token *Token) error {
+	certificate, err := m.certificate()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if certificate != nil && token != nil {
+		authorities, err := cert.CertsFromFile(m.path(authorityFile))
+		if err != nil {
+			return err
+		}
+		if !token.pins(authorities[0]) {
+			return errors.New("this node belongs to another cluster than the token's: run `proa reset` first")
+		}
+	}
+	switch named := certificate != nil && certificate.Subject.CommonName == m.User; {
+	case named && m.Clock.Now().Before(certificate.NotAfter):
+		return nil
+	case token != nil:
+		return m.enroll(ctx, *token)
+	case named:
+		return errors.New("the node's certificate has expired: delete its Node, and join again with --token")
+	}
+	return errors.New("this node has not joined yet: give it a --token from `proa token`")
+}
+
+// API returns a configuration that acts as the node. Its clients pick up a renewed certificate.
+func (m *Member) API() *rest.Config {
+	credential := m.path(credentialFile)
+	return &rest.Config{
+		Host:            m.Server,
+		TLSClientConfig: rest.TLSClientConfig{CAFile: m.path(authorityFile), CertFile: credential, KeyFile: credential},
+		ContentConfig:   rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		QPS:             -1,
+	}
+}
+
+// Settings returns the server's settings or, while it is away, those last seen.
+func (m *Member) Settings(ctx context.Context) (settings Settings, err error) {
+	text, err := os.ReadFile(m.path(settingsFile))
+	fetch := func(ctx context.Context) error {
+		fresh, err := m.fetchSettings(ctx)
+		if err == nil {
+			text, err = fresh, m.write(settingsFile, fresh)
+		}
+		return err
+	}
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, settingsTimeout)
+		defer cancel()
+		if err := fetch(ctx); err != nil {
+			m.Log.Warn("starting without the server", "error", err)
+		}
+	} else if err := m.untilReached(ctx, fetch); err != nil {
+		return settings, fmt.Errorf("ask for the cluster's settings: %w", err)
+	}
+	if err := json.Unmarshal(text, &settings); err != nil {
+		return settings, fmt.Errorf("%s: %w", m.path(settingsFile), err)
+	}
+	return settings, nil
+}
+
+func (m *Member) fetchSettings(ctx context.Context) ([]byte, error) {
+	client, err := discovery.NewDiscoveryClientForConfig(m.API())
+	if err != nil {
+		return nil, err
+	}
+	return client.RESTClient().Get().AbsPath(SettingsPath).DoRaw(ctx)
+}
+
+func (m *Member) certificate() (*x509.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(m.path(credentialFile), m.path(credentialFile))
+	if err != nil {
+		return nil, fmt.Errorf("read the node's certificate: %w", err)
+	}
+	return pair.Leaf, nil
+}
+
+func (m *Member) path(name string) string { return filepath.Join(m.Dir, name) }
+
+func (m *Member) write(name string, data []byte) error {
+	return renameio.WriteFile(m.path(name), data, 0o600, renameio.WithTempDir(m.Dir))
+}

@@ -1,0 +1,19 @@
+package join
+
+import (
+	"net/netip"
+)
+
+// SettingsPath is where a server gives its Settings to nodes, as JSON.
+const SettingsPath = "/proa/v1/settings"
+
+// Settings are what all nodes of a cluster must agree on.
+type Settings struct {
+	// ClusterCIDRs hold the pods and ServiceCIDRs the cluster IPs. Each has one
+	// range for each address family, the primary first.
+	ClusterCIDRs []netip.Prefix `json:"clusterCIDRs"`
+	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs"`
+	// DNS is the cluster IP of the resolver for Domain.
+	DNS    netip.Addr `json:"dns"`
+	Domain string     `json:"domain"`
+}
