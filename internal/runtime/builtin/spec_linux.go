@@ -34,6 +34,10 @@ func (b blueprint) spec() (*specs.Spec, error) {
 	if len(args) == 0 {
 		return nil, errors.New("no command specified: neither the container nor its image has one")
 	}
+	resources, err := cgroup.OCIResources(b.container.Resources)
+	if err != nil {
+		return nil, err
+	}
 	spec := &specs.Spec{
 		Version: specs.Version,
 		Root:    &specs.Root{Path: b.rootfs, Readonly: b.container.Security.ReadOnlyRoot},
@@ -48,7 +52,7 @@ func (b blueprint) spec() (*specs.Spec, error) {
 		Linux: &specs.Linux{
 			Namespaces:  b.namespaces(),
 			CgroupsPath: string(b.cgroup),
-			Resources:   cgroup.OCIResources(b.container.Resources),
+			Resources:   resources,
 		},
 	}
 	return spec, b.confine(spec)

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"sync"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/opencontainers/cgroups"
 	v1 "github.com/opencontainers/cgroups/fs"
 	v2 "github.com/opencontainers/cgroups/fs2"
-	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/opencontainers/cgroups/systemd"
 	"golang.org/x/sys/unix"
 
 	"github.com/proa-project/proa/internal/runtime"
@@ -20,19 +21,84 @@ import (
 // killTimeout bounds the wait for killed processes, which can hang in the kernel.
 const killTimeout = 10 * time.Second
 
-// Group is a cgroup's absolute path, the same in every hierarchy.
+// The parts of systemd's unit names.
+const (
+	sliceSuffix = ".slice"
+	scopeSuffix = ".scope"
+	scopePrefix = "proa"
+)
+
+// Group is a cgroup's absolute path, the same in every hierarchy. Its spelling
+// tells its driver: systemd's groups are named as their units. With either
+// driver, it is what the CRI takes as a sandbox's cgroup parent.
 type Group string
 
 // Unified reports whether the machine has cgroups v2 alone.
 func Unified() bool { return cgroups.IsCgroup2UnifiedMode() }
 
-// Child returns the group of that name within g.
-func (g Group) Child(name string) Group { return Group(path.Join(string(g), name)) }
+// IsUnit reports whether the group is systemd's to make.
+func (g Group) IsUnit() bool { return g.isSlice() || strings.HasSuffix(string(g), scopeSuffix) }
 
-func (g Group) manager() (cgroups.Manager, error) {
-	if len(g) < 2 || !path.IsAbs(string(g)) { // the root holds the whole machine
-		return nil, fmt.Errorf("%q is not a cgroup of ours", g)
+func (g Group) isSlice() bool { return strings.HasSuffix(string(g), sliceSuffix) }
+
+func (g Group) name() string { return path.Base(string(g)) }
+
+// Parent returns the group that holds g.
+func (g Group) Parent() Group { return Group(path.Dir(string(g))) }
+
+// Child returns the group of that name within g.
+func (g Group) Child(name string) Group {
+	if g.isSlice() { // a slice's name is its ancestry, joined by dashes
+		name = strings.TrimSuffix(g.name(), sliceSuffix) + "-" + strings.ReplaceAll(name, "-", "_") + sliceSuffix
 	}
+	return Group(path.Join(string(g), name))
+}
+
+// Container returns the group of a container within g. The OCI runtime makes it.
+func (g Group) Container(id string) Group {
+	if g.isSlice() {
+		id = scopePrefix + "-" + id + scopeSuffix
+	}
+	return Group(path.Join(string(g), id))
+}
+
+// unit describes a group of systemd's.
+func (g Group) unit() *cgroups.Cgroup {
+	config := &cgroups.Cgroup{Systemd: true, Parent: g.Parent().name(), Name: g.name(), Resources: &cgroups.Resources{SkipDevices: true}}
+	if g.Parent() == "/" {
+		config.Parent = "-" + sliceSuffix
+	}
+	if !g.isSlice() {
+		config.ScopePrefix = scopePrefix
+		config.Name = strings.TrimSuffix(strings.TrimPrefix(g.name(), scopePrefix+"-"), scopeSuffix)
+	}
+	return config
+}
+
+// OCIPath spells a container's group for the OCI runtime.
+func (g Group) OCIPath() string {
+	if !g.IsUnit() {
+		return string(g)
+	}
+	unit := g.unit()
+	return unit.Parent + ":" + unit.ScopePrefix + ":" + unit.Name
+}
+
+// manager returns what changes the group.
+func (g Group) manager() (cgroups.Manager, error) {
+	switch {
+	case len(g) < 2 || !path.IsAbs(string(g)): // the root holds the whole machine
+		return nil, fmt.Errorf("%q is not a cgroup of ours", g)
+	case !g.IsUnit():
+		return g.files()
+	case Unified():
+		return systemd.NewUnifiedManager(g.unit(), "")
+	}
+	return systemd.NewLegacyManager(g.unit(), nil)
+}
+
+// files returns what reads the group, whatever its driver.
+func (g Group) files() (cgroups.Manager, error) {
 	config := &cgroups.Cgroup{Path: string(g), Resources: &cgroups.Resources{}}
 	if Unified() {
 		return v2.NewManager(config, "")
@@ -47,7 +113,7 @@ func (g Group) Create(resources runtime.Resources) error {
 		err = m.Apply(-1)
 	}
 	if err == nil {
-		err = m.Set(limits(resources))
+		err = set(m, resources)
 	}
 	if err != nil {
 		return fmt.Errorf("create cgroup %s: %w", g, err)
@@ -55,8 +121,31 @@ func (g Group) Create(resources runtime.Resources) error {
 	return nil
 }
 
+// Resize replaces the group's limits. It refuses a memory limit below what is
+// in use, which the kernel would meet by killing.
+func (g Group) Resize(resources runtime.Resources) error {
+	usage, err := g.Usage()
+	if err != nil {
+		return err
+	}
+	if limit := resources.MemoryLimitBytes; limit > 0 && uint64(limit) < usage.WorkingSetBytes {
+		return fmt.Errorf("a memory limit of %d bytes is below the %d in use", limit, usage.WorkingSetBytes)
+	}
+	m, err := g.manager()
+	if err == nil {
+		err = set(m, resources)
+	}
+	if err != nil {
+		return fmt.Errorf("resize cgroup %s: %w", g, err)
+	}
+	return nil
+}
+
 // Add moves a process into the group, making the group if need be.
 func (g Group) Add(pid int) error {
+	if g.isSlice() { // which holds no processes itself
+		g = g.Container(strconv.Itoa(pid))
+	}
 	m, err := g.manager()
 	if err != nil {
 		return err
@@ -64,20 +153,29 @@ func (g Group) Add(pid int) error {
 	return m.Apply(pid)
 }
 
-// OOMKilled reports whether the kernel killed a process of the group for lack of memory.
-func (g Group) OOMKilled() bool {
-	m, err := g.manager()
+// Join moves a process into the group of a container that runs.
+func (g Group) Join(pid int) error {
+	m, err := g.files()
 	if err != nil {
-		return false
+		return err
 	}
-	count, err := m.OOMKillCount()
-	return err == nil && count > 0
+	for _, dir := range m.GetPaths() {
+		if cgroups.PathExists(dir) { // the OCI runtime need not use every hierarchy
+			if err := cgroups.WriteCgroupProc(dir, pid); err != nil {
+				return err
+			}
+		}
+	}
+	if !m.Exists() {
+		return fmt.Errorf("cgroup %s: %w", g, runtime.ErrNotFound)
+	}
+	return nil
 }
 
 // Destroy kills every process in and below the group, and removes it.
 func (g Group) Destroy() error {
 	m, err := g.manager()
-	if err != nil {
+	if err != nil || g.IsUnit() && !m.Exists() { // spares a call to systemd, which may not run
 		return err
 	}
 	deadline := time.Now().Add(killTimeout)
@@ -102,46 +200,4 @@ func (g Group) Destroy() error {
 		}
 		time.Sleep(pause)
 	}
-}
-
-// The kernel's bounds and its default period, in shares and microseconds.
-const (
-	minShares, maxShares = 2, 1 << 18
-	minQuota, period     = 1000, 100_000
-)
-
-var accountsSwap = sync.OnceValue(func() bool {
-	return Unified() || cgroups.PathExists("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes")
-})
-
-func limits(r runtime.Resources) *cgroups.Resources {
-	l := &cgroups.Resources{SkipDevices: true, Memory: r.MemoryLimitBytes}
-	l.CpuShares = uint64(min(max(r.CPURequestMillis*1024/1000, minShares), maxShares))
-	l.CpuWeight = cgroups.ConvertCPUSharesToCgroupV2Value(l.CpuShares)
-	if r.CPULimitMillis > 0 {
-		l.CpuQuota, l.CpuPeriod = max(r.CPULimitMillis*(period/1000), minQuota), period
-	}
-	if accountsSwap() {
-		l.MemorySwap = l.Memory // counts both, so this allows no swap
-	}
-	return l
-}
-
-// OCIResources spells a container's limits for the OCI runtime, which makes its group.
-func OCIResources(r runtime.Resources) *specs.LinuxResources {
-	l := limits(r)
-	oci := &specs.LinuxResources{CPU: &specs.LinuxCPU{Shares: &l.CpuShares}, Memory: &specs.LinuxMemory{}}
-	if l.CpuQuota > 0 {
-		oci.CPU.Quota, oci.CPU.Period = &l.CpuQuota, &l.CpuPeriod
-	}
-	if l.Memory > 0 {
-		oci.Memory.Limit = &l.Memory
-	}
-	if l.MemorySwap > 0 {
-		oci.Memory.Swap = &l.MemorySwap
-	}
-	if Unified() {
-		oci.Unified = map[string]string{"memory.oom.group": "1"} // a container dies whole
-	}
-	return oci
 }

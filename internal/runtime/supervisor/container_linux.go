@@ -123,11 +123,12 @@ func (c *container) supervise() State {
 	status, known := c.wait()
 	c.process.close()
 
+	oomKills, _ := c.state.Cgroup.OOMKills()
 	exit := runtime.Exit{Code: exitCode(status), Reason: runtime.ReasonError, Finished: time.Now()}
 	switch {
 	case known && exit.Code == 0:
 		exit.Reason = runtime.ReasonCompleted
-	case c.state.Cgroup.OOMKilled():
+	case oomKills > 0:
 		exit.Reason = runtime.ReasonOOMKilled
 	case !known:
 		exit.Reason, exit.Message = runtime.ReasonUnknown, "The container ended while it had no supervisor, or the machine restarted"
