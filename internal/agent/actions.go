@@ -25,6 +25,10 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 	c := host.Container{Pod: pod, Spec: action.Container, Attempt: action.Attempt, PodIPs: action.PodIPs}
 
 	switch action.Kind {
+	case lifecycle.Claim:
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		result.Err = a.config.Devices.Assign(ctx, pod)
 	case lifecycle.SyncVolumes:
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
@@ -42,6 +46,10 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 		result.Err = a.startContainer(ctx, c)
 	case lifecycle.PostStart:
 		result.Err = a.host.Hook(ctx, c, c.Spec.Lifecycle.PostStart)
+	case lifecycle.Drain:
+		ctx, cancel := context.WithTimeout(ctx, action.Timeout)
+		defer cancel()
+		a.config.Drain(ctx, pod)
 	case lifecycle.PreStop:
 		result.Err = a.host.Hook(ctx, c, c.Spec.Lifecycle.PreStop)
 	case lifecycle.StartupProbe, lifecycle.LivenessProbe, lifecycle.ReadinessProbe:
@@ -57,6 +65,9 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 	case lifecycle.StopSandbox:
 		result.Err = rt.StopSandbox(ctx, pod.UID)
 	case lifecycle.ReleaseVolumes:
+		if a.config.Devices != nil {
+			a.config.Devices.Release(pod.UID)
+		}
 		result.Err = a.host.Release(pod.UID)
 	case lifecycle.WriteStatus:
 		result.Pod, result.Err = a.writeStatus(ctx, pod)
@@ -105,6 +116,9 @@ func (a *Agent) startContainer(ctx context.Context, c host.Container) error {
 	configureCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	config, err := a.host.Configure(configureCtx, c)
+	if err == nil {
+		err = a.addDevices(configureCtx, c, &config)
+	}
 	if err != nil {
 		return lifecycle.ConfigError{Err: err}
 	}

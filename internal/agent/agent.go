@@ -58,9 +58,19 @@ type Config struct {
 
 	// Capacity overrides what is measured of the machine, resource by resource.
 	Capacity corev1.ResourceList
+	// Reserved is the part of the capacity that pods do not get.
+	Reserved corev1.ResourceList
 	Labels   map[string]string
+	// Taints are set when the node first registers.
+	Taints []corev1.Taint
 	// Version is reported as the kubelet's version. The default is Proa's.
 	Version string
+
+	// Devices, if set, gives pods the devices behind extended resources.
+	Devices Devices
+	// Drain, if set, is called once before the first preStop hook or stop signal of
+	// a pod that is deleted or evicted. ctx ends well within the grace period.
+	Drain func(ctx context.Context, pod *corev1.Pod)
 
 	Clock clock.WithTickerAndDelayedExecution // the real one if nil
 	Log   *slog.Logger                        // the default one if nil
@@ -127,18 +137,17 @@ func newAgent(config Config, h podHost) *Agent {
 	info.KubeletVersion, info.ContainerRuntimeVersion = config.Version, rt.Name+"://"+rt.Version
 
 	a := &Agent{
-		config: config, host: h, node: lifecycle.Node{Runtime: rt.Name}, workers: map[types.UID]*worker{},
+		config: config, host: h, node: lifecycle.Node{Runtime: rt.Name, Drains: config.Drain != nil}, workers: map[types.UID]*worker{},
 		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Clock, config.Log),
-		reporter: &node.Reporter{
-			Description: node.Description{
-				Name: config.NodeName, Labels: config.Labels, Addresses: config.Addresses, Port: config.Port,
-				Capacity: capacity, Info: info,
-			},
-			Nodes:  config.Client.CoreV1().Nodes(),
-			Leases: config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease),
-			Clock:  config.Clock, Log: config.Log,
-		},
+		reporter: node.NewReporter(node.Description{
+			Name: config.NodeName, Labels: config.Labels, Taints: config.Taints, Addresses: config.Addresses, Port: config.Port,
+			Capacity: capacity, Reserved: config.Reserved, Info: info, Handlers: rt.Handlers,
+		}, config.Client.CoreV1().Nodes(), config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease), config.Clock, config.Log),
 	}
+	a.reporter.SetImages(func(ctx context.Context) ([]corev1.ContainerImage, error) {
+		images, err := config.Runtime.Images(ctx)
+		return node.Images(images), err
+	})
 	for _, address := range config.Addresses {
 		a.node.IPs = append(a.node.IPs, address.String())
 	}
@@ -165,6 +174,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	background.Wait()
 	return nil
 }
+
+// Reporter returns what keeps the node's status, for others to add to it.
+func (a *Agent) Reporter() *node.Reporter { return a.reporter }
 
 // Handler returns the node's HTTP routes: logs, exec, /pods and /healthz. They
 // give full access to every container, so serve them behind authentication.

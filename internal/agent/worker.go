@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -23,17 +24,20 @@ type worker struct {
 	ctx   context.Context // of Run
 	agent *Agent
 	uid   types.UID
+	freed chan struct{} // closed once the pod has ended and holds nothing of the node
 
 	// Guarded by agent.mu.
 	inbox    inbox
 	dirty    bool // something was posted since the inbox was last taken
 	draining bool
+	active   bool // the pod holds a share of the node
 
 	// Owned by the goroutine that drains the inbox.
 	machine *lifecycle.Machine // nil until the runtime has been observed
 	pod     *corev1.Pod        // as last given to the machine
 	cancels map[lifecycle.Task]context.CancelFunc
 	timer   clock.Timer
+	isFreed bool
 }
 
 // inbox coalesces the news for a worker.
@@ -43,6 +47,7 @@ type inbox struct {
 
 	observe        bool // the runtime's view of the pod may have changed
 	volumesChanged bool
+	eviction       *lifecycle.Eviction
 	answers        []answer
 }
 
@@ -53,7 +58,7 @@ type answer struct {
 
 func newWorker(ctx context.Context, a *Agent, pod *corev1.Pod) *worker {
 	return &worker{
-		ctx: ctx, agent: a, uid: pod.UID,
+		ctx: ctx, agent: a, uid: pod.UID, freed: make(chan struct{}), active: true,
 		inbox:   inbox{pod: pod, observe: true},
 		cancels: map[lifecycle.Task]context.CancelFunc{},
 	}
@@ -88,11 +93,27 @@ func (w *worker) drain() {
 			w.postpone(in, err)
 			continue
 		}
-		w.carryOut(w.machine.Step(w.agent.config.Clock.Now()), in.gone)
+		plan := w.machine.Step(w.agent.config.Clock.Now())
+		w.giveBack()
+		w.carryOut(plan, in.gone)
 		if w.machine.Finished() {
 			w.retire()
 			return
 		}
+	}
+}
+
+// giveBack returns what a pod that has ended no longer needs. It comes before
+// the final status is written, on which the scheduler gives the share to another.
+func (w *worker) giveBack() {
+	if w.machine.Stopped() {
+		w.agent.mu.Lock()
+		w.active = false
+		w.agent.mu.Unlock()
+	}
+	if !w.isFreed && w.machine.Freed() {
+		w.isFreed = true
+		close(w.freed)
 	}
 }
 
@@ -111,6 +132,9 @@ func (w *worker) absorb(in inbox) error {
 	now := a.config.Clock.Now()
 	if w.machine == nil {
 		w.machine = lifecycle.New(a.node, in.pod, observed, now)
+		if a.config.Devices != nil {
+			w.machine.NeedClaim()
+		}
 	} else if in.observe {
 		w.machine.Observe(observed, now)
 	}
@@ -123,6 +147,9 @@ func (w *worker) absorb(in inbox) error {
 	}
 	if in.gone {
 		w.machine.Gone(now)
+	}
+	if in.eviction != nil {
+		w.machine.Evict(*in.eviction, now)
 	}
 	if in.volumesChanged {
 		w.machine.VolumesChanged()
@@ -144,6 +171,7 @@ func (w *worker) postpone(in inbox, err error) {
 	a.mu.Lock()
 	w.inbox.observe = true
 	w.inbox.volumesChanged = w.inbox.volumesChanged || in.volumesChanged
+	w.inbox.eviction = cmp.Or(w.inbox.eviction, in.eviction)
 	w.inbox.answers = slices.Concat(in.answers, w.inbox.answers)
 	a.mu.Unlock()
 	w.wakeAt(a.config.Clock.Now().Add(observeRetry))

@@ -48,13 +48,17 @@ func (h *Host) Configure(ctx context.Context, c Container) (runtime.ContainerCon
 	if mounts, err = h.addFiles(mounts, c, security.ReadOnlyRoot); err != nil {
 		return runtime.ContainerConfig{}, err
 	}
-	// A mount must follow any that it lies within.
-	slices.SortStableFunc(mounts, func(a, b runtime.Mount) int { return strings.Compare(a.Target, b.Target) })
 
 	return runtime.ContainerConfig{
 		Command: env.ExpandAll(c.Spec.Command), Args: env.ExpandAll(c.Spec.Args), WorkingDir: c.Spec.WorkingDir,
-		Env: env.List(), Mounts: mounts, Resources: podspec.Resources(c.Spec.Resources), Security: security,
+		Env: env.List(), Mounts: SortMounts(mounts), Resources: podspec.Resources(c.Spec.Resources), Security: security,
 	}, nil
+}
+
+// SortMounts puts each mount after any that it lies within.
+func SortMounts(mounts []runtime.Mount) []runtime.Mount {
+	slices.SortStableFunc(mounts, func(a, b runtime.Mount) int { return strings.Compare(a.Target, b.Target) })
+	return mounts
 }
 
 func (h *Host) volumeMounts(c Container, env podspec.Env) ([]runtime.Mount, error) {

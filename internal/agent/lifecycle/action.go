@@ -13,6 +13,7 @@ type Kind string
 
 // The kinds of action, in the order of a pod's life.
 const (
+	Claim           Kind = "Claim"
 	SyncVolumes     Kind = "SyncVolumes"
 	StartSandbox    Kind = "StartSandbox"
 	FindImage       Kind = "FindImage"
@@ -22,6 +23,7 @@ const (
 	StartupProbe    Kind = "StartupProbe"
 	LivenessProbe   Kind = "LivenessProbe"
 	ReadinessProbe  Kind = "ReadinessProbe"
+	Drain           Kind = "Drain"
 	PreStop         Kind = "PreStop"
 	StopContainer   Kind = "StopContainer"
 	ReadMessage     Kind = "ReadMessage"
@@ -67,7 +69,7 @@ type Action struct {
 	Attempt runtime.Container
 	// PodIPs holds the pod's addresses, which are the node's on the host's network.
 	PodIPs []string
-	// Timeout bounds a probe, and is the grace period of StopContainer.
+	// Timeout bounds a probe or Drain, and is the grace period of StopContainer.
 	Timeout time.Duration
 }
 

@@ -30,6 +30,9 @@ func (m *Machine) conditions(phase corev1.PodPhase) []corev1.PodCondition {
 		m.condition(corev1.ContainersReady, containersReady),
 		m.condition(corev1.PodScheduled, verdict{holds: true}),
 	}
+	if e := m.ending; e != nil && e.evicted {
+		own = append(own, m.condition(corev1.DisruptionTarget, verdict{true, corev1.PodReasonTerminationByKubelet, e.message}))
+	}
 	var all []corev1.PodCondition
 	for _, c := range m.pod.Status.Conditions {
 		if findCondition(own, c.Type) == nil {

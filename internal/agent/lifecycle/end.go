@@ -13,8 +13,10 @@ const reasonUnsupported = "Unsupported"
 
 // ending tracks a pod that will start no more containers.
 type ending struct {
-	deadline        time.Time     // when what still runs is killed
-	reason, message string        // set if the pod fails whatever its containers return
+	deadline        time.Time // when what still runs is killed
+	reason, message string    // set if the pod fails whatever its containers return
+	evicted         bool      // the node has chosen to end it
+	drainAsked      bool
 	gone            bool          // the API no longer has the pod
 	stopped         bool          // nothing runs and the sandbox is down
 	done            map[Kind]bool // the actions that have succeeded since
@@ -27,6 +29,21 @@ func (m *Machine) Refuse(message string) {
 	}
 	m.refusal = message
 	m.warn(nil, reasonUnsupported, "%s", message)
+}
+
+func (e *ending) hurry(deadline time.Time) {
+	if deadline.Before(e.deadline) {
+		e.deadline = deadline
+	}
+}
+
+// Stopped reports whether the pod has ended and nothing of it runs.
+func (m *Machine) Stopped() bool { return m.ending != nil && m.ending.stopped }
+
+// Freed reports whether the pod has stopped and its volumes are gone, and with
+// them the containers of one that was evicted.
+func (m *Machine) Freed() bool {
+	return m.Stopped() && m.ending.done[ReleaseVolumes] && (!m.ending.evicted || m.ending.done[RemovePod])
 }
 
 // Gone tells the machine that the API no longer has the pod.
@@ -82,12 +99,11 @@ func (m *Machine) ranItsCourse() bool {
 func (m *Machine) end(reason, message string) {
 	deadline := m.now.Add(m.grace(m.pod.DeletionGracePeriodSeconds))
 	if m.ending != nil {
-		if deadline.Before(m.ending.deadline) {
-			m.ending.deadline = deadline
-		}
+		m.ending.hurry(deadline)
 		return
 	}
 	m.ending = &ending{deadline: deadline, reason: reason, message: message, done: map[Kind]bool{}}
+	m.cancel(Task{Kind: Claim})
 	m.cancel(Task{Kind: SyncVolumes})
 	for _, c := range m.containers {
 		m.forgetImage(c)
@@ -99,7 +115,7 @@ func (m *Machine) end(reason, message string) {
 func (m *Machine) windDown() {
 	e := m.ending
 	if !e.stopped {
-		if m.anyFlying(func(k Kind) bool { return k.ChangesRuntime() || k == SyncVolumes || k == ReadMessage }) ||
+		if m.anyFlying(func(k Kind) bool { return k.ChangesRuntime() || k == Claim || k == SyncVolumes || k == ReadMessage }) ||
 			slices.ContainsFunc(m.containers, (*container).running) {
 			return
 		}
@@ -110,14 +126,15 @@ func (m *Machine) windDown() {
 		e.stopped = true
 	}
 
-	reported := m.pod.DeletionTimestamp != nil && terminal(m.pod.Status.Phase)
+	deleted := m.pod.DeletionTimestamp != nil
+	reported := (deleted || e.evicted) && terminal(m.pod.Status.Phase)
 	switch {
 	case !e.done[ReleaseVolumes]:
 		m.startForPod(ReleaseVolumes)
 	case !e.gone && !reported:
 	case !e.done[RemovePod]:
 		m.startForPod(RemovePod)
-	case !e.gone && !e.done[DeletePod]:
+	case deleted && !e.gone && !e.done[DeletePod]:
 		m.startForPod(DeletePod)
 	}
 }

@@ -14,10 +14,11 @@ import (
 	"github.com/proa-project/proa/internal/runtime"
 )
 
-// Node is what a pod's status says of the node it runs on.
+// Node is what a pod's lifecycle must know of the node it runs on.
 type Node struct {
 	Runtime string // the scheme of container IDs
 	IPs     []string
+	Drains  bool // it can carry out Drain
 }
 
 // Machine is the state of one pod. It is not safe for concurrent use.
@@ -38,6 +39,7 @@ type Machine struct {
 	podIPs     []string     // the last known, which outlive the sandbox
 	containers []*container // init containers first
 	volumes    volumes
+	unclaimed  bool    // it waits for Claim
 	refusal    string  // why the pod is kept from starting
 	ending     *ending // nil until the pod begins to end
 	report     report
@@ -67,6 +69,7 @@ func New(node Node, pod *corev1.Pod, observed runtime.Pod, now time.Time) *Machi
 	}
 	m.Observe(observed, now)
 	m.markOutdated()
+	m.recallEviction()
 	return m
 }
 
@@ -126,6 +129,8 @@ func (m *Machine) Done(task Task, result Result, now time.Time) {
 	}
 	c := m.container(task.Name)
 	switch task.Kind {
+	case Claim:
+		m.claimed(result.Err)
 	case SyncVolumes:
 		m.volumesSynced(result)
 	case StartSandbox:
@@ -162,7 +167,10 @@ func (m *Machine) Step(now time.Time) Plan {
 	switch {
 	case m.ending != nil:
 		m.windDown()
-	case m.refusal == "":
+	case m.refusal != "":
+	case m.unclaimed:
+		m.startForPod(Claim)
+	default:
 		m.syncVolumes()
 		m.syncSandbox()
 		m.startContainers()

@@ -58,6 +58,8 @@ func (m *Machine) driveStop(c *container) {
 	switch {
 	case m.flying(c.task(StopContainer)):
 		return
+	case !m.drained():
+		return
 	case !s.hooked && !m.reached(s.deadline):
 		m.start(c.action(PreStop, 0))
 		return

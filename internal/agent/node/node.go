@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/netip"
+	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -16,6 +17,8 @@ import (
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/runtime"
 )
 
 const (
@@ -32,10 +35,26 @@ type Description struct {
 	Addresses []netip.Addr
 	Port      int32
 	Capacity  corev1.ResourceList
-	Info      corev1.NodeSystemInfo
+	// Reserved is the part of Capacity that pods do not get.
+	Reserved corev1.ResourceList
+	// Taints are set only when the node is first registered.
+	Taints   []corev1.Taint
+	Info     corev1.NodeSystemInfo
+	Handlers []runtime.Handler
+	// Features are the node's declared features, sorted.
+	Features []string
 }
 
-// Reporter registers a node and keeps it alive.
+// stored is the part of the API's Node that others may change.
+type stored struct {
+	uid      types.UID
+	labels   map[string]string
+	taints   []corev1.Taint
+	capacity corev1.ResourceList
+}
+
+// Reporter registers a node and keeps it alive. Its methods may be called at
+// any time, from any goroutine, and only Run and Refresh block.
 type Reporter struct {
 	Description
 	Nodes  typedcorev1.NodeInterface
@@ -46,6 +65,28 @@ type Reporter struct {
 	uid               types.UID
 	lease             *coordinationv1.Lease // as last written; nil if unknown
 	reported, renewed time.Time
+
+	changed chan struct{} // holds a token while a change is unwritten
+
+	mu         sync.Mutex // guards the fields below
+	conditions []corev1.NodeCondition
+	extended   map[corev1.ResourceName]amounts
+	images     func(context.Context) ([]corev1.ContainerImage, error)
+	seen       stored
+	view       *corev1.Node // what Node returns; nil when out of date
+}
+
+// NewReporter returns the reporter of a node that is ready and under no pressure.
+func NewReporter(d Description, nodes typedcorev1.NodeInterface, leases typedcoordinationv1.LeaseInterface, clock clock.Clock, log *slog.Logger) *Reporter {
+	return &Reporter{
+		Description: d, Nodes: nodes, Leases: leases, Clock: clock, Log: log, changed: make(chan struct{}, 1),
+		conditions: []corev1.NodeCondition{
+			{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientMemory", Message: "kubelet has sufficient memory available"},
+			{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasNoDiskPressure", Message: "kubelet has no disk pressure"},
+			{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse, Reason: "KubeletHasSufficientPID", Message: "kubelet has sufficient PID available"},
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "kubelet is posting ready status"},
+		},
+	}
 }
 
 // Run sends heartbeats until ctx ends.
@@ -66,6 +107,9 @@ func (r *Reporter) Run(ctx context.Context) {
 		timer := r.Clock.NewTimer(delay)
 		select {
 		case <-timer.C():
+		case <-r.changed:
+			timer.Stop()
+			r.reported = time.Time{}
 		case <-ctx.Done():
 			timer.Stop()
 			return

@@ -15,16 +15,18 @@ import (
 
 // report registers the node if need be, and brings its labels and status up to date.
 func (r *Reporter) report(ctx context.Context, now time.Time) error {
+	images := r.listImages(ctx)
 	node, err := r.Nodes.Get(ctx, r.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name, Labels: r.labels(nil)}}
-		node.Status = r.status(&node.Status, now)
+		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name, Labels: r.labels(nil)}, Spec: corev1.NodeSpec{Taints: r.Taints}}
+		node.Status = r.status(&node.Status, images, now)
 		node, err = r.Nodes.Create(ctx, node, metav1.CreateOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("register node: %w", err)
 	}
 	r.uid = node.UID
+	r.Observe(node.DeepCopy())
 
 	if labels := r.labels(node.Labels); !maps.Equal(labels, node.Labels) {
 		node.Labels = labels
@@ -32,13 +34,30 @@ func (r *Reporter) report(ctx context.Context, now time.Time) error {
 			return fmt.Errorf("label node: %w", err)
 		}
 	}
-	if status := r.status(&node.Status, now); !equality.Semantic.DeepEqual(&status, &node.Status) {
+	if status := r.status(&node.Status, images, now); !equality.Semantic.DeepEqual(&status, &node.Status) {
 		node.Status = status
 		if _, err := r.Nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{}); err != nil {
 			return fmt.Errorf("write node status: %w", err)
 		}
 	}
 	return nil
+}
+
+// listImages is best effort: a runtime's trouble must not cost the heartbeat.
+func (r *Reporter) listImages(ctx context.Context) []corev1.ContainerImage {
+	r.mu.Lock()
+	list := r.images
+	r.mu.Unlock()
+	if list == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, renewInterval/4)
+	defer cancel()
+	images, err := list(ctx)
+	if err != nil {
+		r.Log.Debug("cannot list images", "error", err)
+	}
+	return images
 }
 
 // labels lays the node's own labels over those that it has.
@@ -55,37 +74,45 @@ func (d *Description) labels(current map[string]string) map[string]string {
 
 // status lays what the node knows over its current status. Resources and
 // conditions that others have added stay.
-func (d *Description) status(current *corev1.NodeStatus, now time.Time) corev1.NodeStatus {
+func (r *Reporter) status(current *corev1.NodeStatus, images []corev1.ContainerImage, now time.Time) corev1.NodeStatus {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	s := *current.DeepCopy()
-	if s.Capacity == nil {
-		s.Capacity = corev1.ResourceList{}
-	}
-	maps.Copy(s.Capacity, d.Capacity)
-	s.Allocatable = maps.Clone(s.Capacity)
-	s.NodeInfo = d.Info
-	s.DaemonEndpoints.KubeletEndpoint.Port = d.Port
+	s.Capacity, s.Allocatable = r.resources(s.Capacity)
+	s.Images = images
+	r.describe(&s)
 
-	s.Addresses = nil
+	stamp := metav1.NewTime(now.Truncate(time.Second))
+	for _, c := range r.conditions {
+		c.LastHeartbeatTime, c.LastTransitionTime = stamp, stamp
+		i := slices.IndexFunc(s.Conditions, ofType(c.Type))
+		if i < 0 {
+			s.Conditions = append(s.Conditions, c)
+			continue
+		}
+		if s.Conditions[i].Status == c.Status {
+			c.LastTransitionTime = s.Conditions[i].LastTransitionTime
+		}
+		s.Conditions[i] = c
+	}
+	return s
+}
+
+// describe fills in the part of a status that never changes.
+func (d *Description) describe(s *corev1.NodeStatus) {
+	s.NodeInfo, s.DeclaredFeatures = d.Info, d.Features
+	s.DaemonEndpoints.KubeletEndpoint.Port = d.Port
+	s.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
+
+	s.Addresses, s.RuntimeHandlers = nil, nil
 	for _, address := range d.Addresses {
 		s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address.String()})
 	}
 	s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: d.Name})
-
-	stamp := metav1.NewTime(now.Truncate(time.Second))
-	set := func(kind corev1.NodeConditionType, status corev1.ConditionStatus, reason, message string) {
-		i := slices.IndexFunc(s.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
-		if i < 0 {
-			i, s.Conditions = len(s.Conditions), append(s.Conditions, corev1.NodeCondition{Type: kind})
-		}
-		c := &s.Conditions[i]
-		if c.Status != status {
-			c.Status, c.LastTransitionTime = status, stamp
-		}
-		c.Reason, c.Message, c.LastHeartbeatTime = reason, message, stamp
+	for _, h := range d.Handlers {
+		s.RuntimeHandlers = append(s.RuntimeHandlers, corev1.NodeRuntimeHandler{
+			Name:     h.Name,
+			Features: &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: &h.RecursiveReadOnly, UserNamespaces: &h.UserNamespaces},
+		})
 	}
-	set(corev1.NodeMemoryPressure, corev1.ConditionFalse, "KubeletHasSufficientMemory", "kubelet has sufficient memory available")
-	set(corev1.NodeDiskPressure, corev1.ConditionFalse, "KubeletHasNoDiskPressure", "kubelet has no disk pressure")
-	set(corev1.NodePIDPressure, corev1.ConditionFalse, "KubeletHasSufficientPID", "kubelet has sufficient PID available")
-	set(corev1.NodeReady, corev1.ConditionTrue, "KubeletReady", "kubelet is posting ready status")
-	return s
 }

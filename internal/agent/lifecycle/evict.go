@@ -1,0 +1,61 @@
+package lifecycle
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Reasons for which a node ends a pod that would have run on.
+const (
+	ReasonEvicted    = "Evicted"
+	ReasonPreempting = "Preempting"
+)
+
+// maxDrain bounds the wait for the network to stop sending a pod new connections.
+const maxDrain = 2 * time.Second
+
+// Eviction is the node's decision to end a pod.
+type Eviction struct {
+	Reason, Message string
+	// Grace shortens the pod's grace period.
+	Grace time.Duration
+}
+
+// Evict ends the pod as Failed. One that is already ending is only hurried.
+func (m *Machine) Evict(e Eviction, now time.Time) {
+	m.now = now
+	if m.ending == nil && !terminal(m.pod.Status.Phase) {
+		m.end(e.Reason, e.Message)
+		m.ending.evicted = true
+		m.warn(nil, e.Reason, "%s", e.Message)
+	}
+	m.end("", "")
+	m.ending.hurry(now.Add(e.Grace))
+}
+
+// recallEviction carries on with an eviction that an earlier agent began.
+func (m *Machine) recallEviction() {
+	s := &m.pod.Status
+	if c := findCondition(s.Conditions, corev1.DisruptionTarget); c != nil && c.Reason == corev1.PodReasonTerminationByKubelet &&
+		(s.Reason == ReasonEvicted || s.Reason == ReasonPreempting) {
+		m.end(s.Reason, s.Message)
+		m.ending.evicted = true
+	}
+}
+
+// drained reports whether the pod's containers may be told to stop. The network
+// gets one try, and at most half of the time that is left.
+func (m *Machine) drained() bool {
+	e := m.ending
+	if e == nil || !m.node.Drains || !e.evicted && !e.gone && m.pod.DeletionTimestamp == nil {
+		return true
+	}
+	if !e.drainAsked {
+		e.drainAsked = true
+		if timeout := min(maxDrain, e.deadline.Sub(m.now)/2); timeout > 0 {
+			m.start(Action{Task: Task{Kind: Drain}, Timeout: timeout})
+		}
+	}
+	return !m.flying(Task{Kind: Drain})
+}
