@@ -22,28 +22,30 @@ const requestTimeout = 30 * time.Second
 // perform carries out one action of the lifecycle.
 func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result lifecycle.Result) {
 	a, rt, pod := w.agent, w.agent.config.Runtime, action.Pod
-	c := host.Container{Pod: pod, Spec: action.Container, Attempt: action.Attempt, PodIPs: action.PodIPs}
+	c := host.Container{Pod: pod, Spec: action.Container, Attempt: action.Attempt, PodIPs: action.PodIPs, ImageVolumes: action.ImageVolumes}
 
 	switch action.Kind {
 	case lifecycle.Claim:
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		result.Err = a.config.Devices.Assign(ctx, pod)
+		result.Err = w.claim(ctx, pod)
 	case lifecycle.SyncVolumes:
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		result.Refresh, result.Err = a.host.SyncVolumes(ctx, pod, func() { w.post(func(in *inbox) { in.volumesChanged = true }) })
 	case lifecycle.StartSandbox:
-		var config runtime.SandboxConfig
-		if config, result.Err = podspec.Sandbox(pod, a.config.ClusterDomain); result.Err == nil {
-			result.Err = rt.StartSandbox(ctx, config)
-		}
+		result.Err = a.startSandbox(ctx, action)
 	case lifecycle.FindImage:
-		result.Image, result.Err = rt.Image(ctx, c.Spec.Image)
+		result.Image, result.Err = rt.Image(ctx, action.Image)
 	case lifecycle.PullImage:
-		result.Image, result.Err = rt.PullImage(ctx, c.Spec.Image, w.credentials(ctx, pod))
+		result.Image, result.Err = rt.PullImage(ctx, action.Image, w.credentials(ctx, pod))
+		if result.Err == nil {
+			a.reporter.SawImage(result.Image)
+		}
 	case lifecycle.StartContainer:
-		result.Err = a.startContainer(ctx, c)
+		result.Err = a.startContainer(ctx, c, action)
+	case lifecycle.ResizeSandbox:
+		result.Err = rt.ResizeSandbox(ctx, pod.UID, a.podResources(action))
+	case lifecycle.ResizeContainer:
+		result.Err = rt.ResizeContainer(ctx, c.Attempt.ID, action.Resources)
 	case lifecycle.PostStart:
 		result.Err = a.host.Hook(ctx, c, c.Spec.Lifecycle.PostStart)
 	case lifecycle.Drain:
@@ -65,9 +67,6 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 	case lifecycle.StopSandbox:
 		result.Err = rt.StopSandbox(ctx, pod.UID)
 	case lifecycle.ReleaseVolumes:
-		if a.config.Devices != nil {
-			a.config.Devices.Release(pod.UID)
-		}
 		result.Err = a.host.Release(pod.UID)
 	case lifecycle.WriteStatus:
 		result.Pod, result.Err = a.writeStatus(ctx, pod)
@@ -112,7 +111,27 @@ func (w *worker) credentials(ctx context.Context, pod *corev1.Pod) []runtime.Cre
 	return credentials
 }
 
-func (a *Agent) startContainer(ctx context.Context, c host.Container) error {
+func (a *Agent) podResources(action lifecycle.Action) runtime.Resources {
+	resources := action.Resources
+	resources.PIDLimit = a.config.PodPIDLimit
+	return resources
+}
+
+func (a *Agent) startSandbox(ctx context.Context, action lifecycle.Action) error {
+	config, err := podspec.Sandbox(action.Pod, a.config.ClusterDomain)
+	if err != nil {
+		return err
+	}
+	config.Resources = a.podResources(action)
+	configureCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := a.host.ConfigureSandbox(configureCtx, action.Pod, &config); err != nil {
+		return err
+	}
+	return a.config.Runtime.StartSandbox(ctx, config)
+}
+
+func (a *Agent) startContainer(ctx context.Context, c host.Container, action lifecycle.Action) error {
 	configureCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	config, err := a.host.Configure(configureCtx, c)
@@ -123,6 +142,7 @@ func (a *Agent) startContainer(ctx context.Context, c host.Container) error {
 		return lifecycle.ConfigError{Err: err}
 	}
 	config.Name, config.Attempt, config.Hash, config.Image = c.Attempt.Name, c.Attempt.Attempt, c.Attempt.Hash, c.Attempt.Image
+	config.Resources, config.PIDTarget = action.Resources, action.Target
 	return a.config.Runtime.StartContainer(ctx, c.Pod.UID, config)
 }
 

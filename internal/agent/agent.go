@@ -15,6 +15,7 @@ import (
 	"maps"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
+	"github.com/proa-project/proa/internal/agent/admit"
 	"github.com/proa-project/proa/internal/agent/events"
 	"github.com/proa-project/proa/internal/agent/host"
 	"github.com/proa-project/proa/internal/agent/lifecycle"
@@ -34,6 +36,12 @@ import (
 )
 
 const defaultMaxPods = 110
+
+// declaredFeatures are those that Kubernetes' scheduler and API server look for
+// on a node before they let a pod use them.
+var declaredFeatures = []string{
+	"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers", "RestartAllContainersOnContainerExits",
+}
 
 // Config configures an Agent.
 type Config struct {
@@ -66,6 +74,14 @@ type Config struct {
 	// Version is reported as the kubelet's version. The default is Proa's.
 	Version string
 
+	// AllowedUnsafeSysctls lists what pods may set besides the safe sysctls: names,
+	// or prefixes that end in *.
+	AllowedUnsafeSysctls []string
+	// SeccompDir holds the profiles that pods name as Localhost. The default is Dir/seccomp.
+	SeccompDir string
+	// PodPIDLimit bounds the processes of each pod. Zero is no bound.
+	PodPIDLimit int64
+
 	// Devices, if set, gives pods the devices behind extended resources.
 	Devices Devices
 	// Drain, if set, is called once before the first preStop hook or stop signal of
@@ -83,12 +99,17 @@ type Agent struct {
 	node     lifecycle.Node
 	reporter *node.Reporter
 	events   *events.Recorder
+	// watchesNode spares simulated nodes a watch each. They read their Node with each
+	// status, and before they reject a pod.
+	watchesNode bool
 
 	busy sync.WaitGroup // counts the goroutines that work on pods
 
-	mu      sync.Mutex // guards the fields below and each worker's inbox
-	workers map[types.UID]*worker
-	stopped bool
+	mu       sync.Mutex // guards the fields below and each worker's inbox
+	workers  map[types.UID]*worker
+	ledger   *admit.Ledger
+	deferred map[types.UID]*worker // pods whose resize waits for room
+	stopped  bool
 }
 
 // New returns an agent for the machine it runs on.
@@ -101,14 +122,20 @@ func New(config Config) (*Agent, error) {
 	}
 	machine, err := host.New(host.Config{
 		Client: config.Client.CoreV1(), Runtime: config.Runtime, Dir: config.Dir,
-		Addresses: config.Addresses, Capacity: config.Capacity,
+		RuntimeClasses: config.Client.NodeV1().RuntimeClasses(), SeccompDir: cmp.Or(config.SeccompDir, filepath.Join(config.Dir, "seccomp")),
+		Addresses: config.Addresses, Capacity: config.Capacity, Reserved: config.Reserved,
 		ClusterDNS: config.ClusterDNS, ClusterDomain: config.ClusterDomain, ResolvConf: config.ResolvConf,
 		Clock: config.Clock, Log: config.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return newAgent(config, machine), nil
+	a, err := newAgent(config, machine)
+	if err != nil {
+		return nil, err
+	}
+	a.watchesNode = true
+	return a, nil
 }
 
 // complete checks what every node needs and fills in defaults.
@@ -131,17 +158,22 @@ func (c *Config) complete() error {
 	return nil
 }
 
-func newAgent(config Config, h podHost) *Agent {
+func newAgent(config Config, h podHost) (*Agent, error) {
+	sysctls, err := admit.AllowSysctls(config.AllowedUnsafeSysctls)
+	if err != nil {
+		return nil, err
+	}
 	rt := config.Runtime.Info()
 	capacity, info := h.Describe()
 	info.KubeletVersion, info.ContainerRuntimeVersion = config.Version, rt.Name+"://"+rt.Version
 
 	a := &Agent{
-		config: config, host: h, node: lifecycle.Node{Runtime: rt.Name, Drains: config.Drain != nil}, workers: map[types.UID]*worker{},
+		config: config, host: h, node: lifecycle.Node{Runtime: rt.Name, Handlers: rt.Handlers, Drains: config.Drain != nil},
+		workers: map[types.UID]*worker{}, ledger: admit.NewLedger(sysctls), deferred: map[types.UID]*worker{},
 		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Clock, config.Log),
 		reporter: node.NewReporter(node.Description{
 			Name: config.NodeName, Labels: config.Labels, Taints: config.Taints, Addresses: config.Addresses, Port: config.Port,
-			Capacity: capacity, Reserved: config.Reserved, Info: info, Handlers: rt.Handlers,
+			Capacity: capacity, Reserved: config.Reserved, Info: info, Handlers: rt.Handlers, Features: declaredFeatures,
 		}, config.Client.CoreV1().Nodes(), config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease), config.Clock, config.Log),
 	}
 	a.reporter.SetImages(func(ctx context.Context) ([]corev1.ContainerImage, error) {
@@ -151,7 +183,7 @@ func newAgent(config Config, h podHost) *Agent {
 	for _, address := range config.Addresses {
 		a.node.IPs = append(a.node.IPs, address.String())
 	}
-	return a
+	return a, nil
 }
 
 // Run runs the node until ctx ends, and then returns nil. It leaves containers
@@ -166,6 +198,12 @@ func (a *Agent) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	background.Go(func() { a.reporter.Run(ctx) })
 	background.Go(func() { a.host.Run(ctx) })
+	if a.watchesNode {
+		self := fields.OneTermEqualSelector("metadata.name", a.config.NodeName).String()
+		background.Go(func() {
+			mirror.Run[corev1.Node](ctx, a.config.Log, a.config.Client.CoreV1().Nodes(), self, nodeSink{a})
+		})
+	}
 	selector := fields.OneTermEqualSelector("spec.nodeName", a.config.NodeName).String()
 	mirror.Run[corev1.Pod](ctx, a.config.Log, a.config.Client.CoreV1().Pods(corev1.NamespaceAll), selector, &podSink{ctx, a, leftovers})
 

@@ -4,12 +4,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	typednodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
 	"k8s.io/client-go/rest"
 )
 
 // Client is the part of kubernetes.Interface that an agent uses.
 type Client interface {
 	CoreV1() typedcorev1.CoreV1Interface
+	NodeV1() typednodev1.NodeV1Interface
 	CoordinationV1() typedcoordinationv1.CoordinationV1Interface
 }
 
@@ -32,13 +34,18 @@ func NewClient(config *rest.Config) (Client, error) {
 	if c.coordination, err = typedcoordinationv1.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
+	if c.node, err = typednodev1.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 
 type client struct {
 	core         typedcorev1.CoreV1Interface
+	node         typednodev1.NodeV1Interface
 	coordination typedcoordinationv1.CoordinationV1Interface
 }
 
 func (c client) CoreV1() typedcorev1.CoreV1Interface                         { return c.core }
+func (c client) NodeV1() typednodev1.NodeV1Interface                         { return c.node }
 func (c client) CoordinationV1() typedcoordinationv1.CoordinationV1Interface { return c.coordination }

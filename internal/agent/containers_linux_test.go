@@ -88,7 +88,6 @@ initContainers:
 containers:
 - name: app
   image: IMAGE
-  tty: true
   securityContext: {readOnlyRootFilesystem: true}
   env:
   - {name: PASSWORD, valueFrom: {secretKeyRef: {name: db, key: password}}}
@@ -102,7 +101,6 @@ containers:
     cd /var/run/secrets/kubernetes.io/serviceaccount; test -s token; test -s ca.crt; cat namespace
     printf done >/dev/termination-log`))
 	f.awaitEvent(`FailedMount: MountVolume.SetUp failed: volume "secret": secret "db" not found`)
-	f.awaitEvent("FieldIgnored: This node does not act on spec.containers[0].tty")
 
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"password": "pw"}}
 	_, err := f.core.Secrets(namespace).Create(t.Context(), secret, metav1.CreateOptions{})

@@ -35,8 +35,8 @@ func (a *Agent) Pods() []*corev1.Pod {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var pods []*corev1.Pod
-	for _, w := range a.workers {
-		if w.active {
+	for uid, w := range a.workers {
+		if a.ledger.Holds(uid) {
 			pods = append(pods, w.inbox.pod)
 		}
 	}

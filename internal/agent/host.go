@@ -23,6 +23,7 @@ type podHost interface {
 	Review(pod *corev1.Pod) podspec.Findings
 	SyncVolumes(ctx context.Context, pod *corev1.Pod, changed func()) (refresh time.Time, err error)
 	Credentials(ctx context.Context, pod *corev1.Pod) ([]runtime.Credential, error)
+	ConfigureSandbox(ctx context.Context, pod *corev1.Pod, config *runtime.SandboxConfig) error
 	Configure(ctx context.Context, c host.Container) (runtime.ContainerConfig, error)
 	Probe(ctx context.Context, c host.Container, probe *corev1.ProbeHandler) error
 	Hook(ctx context.Context, c host.Container, hook *corev1.LifecycleHandler) error

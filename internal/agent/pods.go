@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -21,23 +22,44 @@ type podSink struct {
 	leftovers map[types.UID]*corev1.Pod
 }
 
-func (s *podSink) Set(pod *corev1.Pod)    { s.agent.deliver(s.ctx, pod, false) }
-func (s *podSink) Delete(pod *corev1.Pod) { s.agent.deliver(s.ctx, pod, true) }
+func (s *podSink) Set(pod *corev1.Pod)    { s.deliver(pod, false) }
+func (s *podSink) Delete(pod *corev1.Pod) { s.deliver(pod, true) }
 
+func (s *podSink) deliver(pod *corev1.Pod, gone bool) { s.agent.deliver(s.ctx, s.arrival(pod, gone)) }
+
+func (s *podSink) arrival(pod *corev1.Pod, gone bool) arrival {
+	return arrival{Pod: pod, gone: gone, known: s.leftovers[pod.UID] != nil}
+}
+
+// Replace goes in an order that makes admission the same after every restart:
+// the pods that have left, those that the node had taken, and the rest by age.
 func (s *podSink) Replace(pods []*corev1.Pod) {
 	missing := map[types.UID]*corev1.Pod{}
 	maps.Copy(missing, s.leftovers)
-	s.leftovers = nil
 	for _, pod := range s.agent.pods() {
 		missing[pod.UID] = pod
 	}
 	for _, pod := range pods {
 		delete(missing, pod.UID)
-		s.Set(pod)
 	}
 	for _, pod := range missing {
 		s.Delete(pod)
 	}
+
+	rank := func(pod *corev1.Pod) int {
+		if s.arrival(pod, false).adopted() || ended(pod) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	for _, pod := range pods {
+		s.Set(pod)
+	}
+	s.leftovers = nil
 }
 
 // leftovers returns a stand-in for each pod of which the node holds a trace.
@@ -75,15 +97,18 @@ func standIn(observed runtime.Pod) *corev1.Pod {
 }
 
 // deliver gives a pod's worker the pod's latest state, and makes the worker if need be.
-func (a *Agent) deliver(ctx context.Context, pod *corev1.Pod, gone bool) {
+func (a *Agent) deliver(ctx context.Context, pod arrival) {
 	a.mu.Lock()
 	w := a.workers[pod.UID]
-	if w == nil {
-		w = newWorker(ctx, a, pod)
-		a.workers[pod.UID] = w
-	}
 	a.mu.Unlock()
-	w.post(func(in *inbox) { in.pod, in.gone = pod, gone })
+	if w == nil {
+		a.admit(ctx, pod)
+		return
+	}
+	if pod.gone || ended(pod.Pod) {
+		a.release(pod.UID) // the scheduler has already given its share away
+	}
+	w.post(func(in *inbox) { in.pod, in.gone = pod.Pod, pod.gone })
 }
 
 func (a *Agent) runtimeChanged(uid types.UID) {

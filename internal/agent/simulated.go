@@ -37,7 +37,7 @@ func NewScripted(config Config, script Script) (*Agent, error) {
 	if config.Runtime == nil {
 		config.Runtime = simulated.New(simulated.Config{PodCIDRs: config.podCIDRs, Clock: config.Clock, Version: config.Version})
 	}
-	return newAgent(config, simulatedHost{config.Capacity, script}), nil
+	return newAgent(config, simulatedHost{config.Capacity, script})
 }
 
 func (c *Config) podCIDRs(ctx context.Context) ([]netip.Prefix, error) {
@@ -86,6 +86,10 @@ func (simulatedHost) Run(context.Context)                 {}
 func (simulatedHost) Pods() ([]types.UID, error)          { return nil, nil }
 func (simulatedHost) Review(*corev1.Pod) podspec.Findings { return podspec.Findings{} }
 func (simulatedHost) Release(types.UID) error             { return nil }
+
+func (simulatedHost) ConfigureSandbox(context.Context, *corev1.Pod, *runtime.SandboxConfig) error {
+	return nil
+}
 
 func (simulatedHost) SyncVolumes(context.Context, *corev1.Pod, func()) (time.Time, error) {
 	return time.Time{}, nil

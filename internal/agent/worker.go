@@ -21,23 +21,26 @@ const observeRetry = time.Second
 // worker drives one pod's lifecycle. It has a goroutine only while its inbox
 // holds news, so a pod at rest costs at most a timer.
 type worker struct {
-	ctx   context.Context // of Run
-	agent *Agent
-	uid   types.UID
-	freed chan struct{} // closed once the pod has ended and holds nothing of the node
+	ctx    context.Context // of Run
+	agent  *Agent
+	uid    types.UID
+	static bool
+
+	after   []<-chan struct{} // what Claim waits for
+	stopped chan struct{}     // closed once the pod has ended and nothing of it runs
+	freed   chan struct{}     // closed once the pod has ended and holds nothing of the node
 
 	// Guarded by agent.mu.
 	inbox    inbox
 	dirty    bool // something was posted since the inbox was last taken
 	draining bool
-	active   bool // the pod holds a share of the node
 
 	// Owned by the goroutine that drains the inbox.
-	machine *lifecycle.Machine // nil until the runtime has been observed
-	pod     *corev1.Pod        // as last given to the machine
-	cancels map[lifecycle.Task]context.CancelFunc
-	timer   clock.Timer
-	isFreed bool
+	machine   *lifecycle.Machine // nil until the runtime has been observed
+	pod       *corev1.Pod        // as last given to the machine
+	cancels   map[lifecycle.Task]context.CancelFunc
+	timer     clock.Timer
+	admission admission
 }
 
 // inbox coalesces the news for a worker.
@@ -56,20 +59,26 @@ type answer struct {
 	result lifecycle.Result
 }
 
-func newWorker(ctx context.Context, a *Agent, pod *corev1.Pod) *worker {
+func newWorker(ctx context.Context, a *Agent, pod arrival) *worker {
 	return &worker{
-		ctx: ctx, agent: a, uid: pod.UID, freed: make(chan struct{}), active: true,
-		inbox:   inbox{pod: pod, observe: true},
+		ctx: ctx, agent: a, uid: pod.UID, static: pod.static,
+		stopped: make(chan struct{}), freed: make(chan struct{}), admission: admission{pod: pod.Pod},
+		inbox:   inbox{pod: pod.Pod, gone: pod.gone, observe: true},
 		cancels: map[lifecycle.Task]context.CancelFunc{},
 	}
 }
 
 // post changes the inbox and has the worker step. It does not block.
 func (w *worker) post(change func(*inbox)) {
-	a := w.agent
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	w.agent.mu.Lock()
+	defer w.agent.mu.Unlock()
 	change(&w.inbox)
+	w.wake()
+}
+
+// wake has the worker step. The caller holds agent.mu.
+func (w *worker) wake() {
+	a := w.agent
 	w.dirty = true
 	if !w.draining && !a.stopped && a.workers[w.uid] == w {
 		w.draining = true
@@ -93,6 +102,7 @@ func (w *worker) drain() {
 			w.postpone(in, err)
 			continue
 		}
+		w.judgeResize()
 		plan := w.machine.Step(w.agent.config.Clock.Now())
 		w.giveBack()
 		w.carryOut(plan, in.gone)
@@ -100,20 +110,6 @@ func (w *worker) drain() {
 			w.retire()
 			return
 		}
-	}
-}
-
-// giveBack returns what a pod that has ended no longer needs. It comes before
-// the final status is written, on which the scheduler gives the share to another.
-func (w *worker) giveBack() {
-	if w.machine.Stopped() {
-		w.agent.mu.Lock()
-		w.active = false
-		w.agent.mu.Unlock()
-	}
-	if !w.isFreed && w.machine.Freed() {
-		w.isFreed = true
-		close(w.freed)
 	}
 }
 
@@ -131,10 +127,7 @@ func (w *worker) absorb(in inbox) error {
 
 	now := a.config.Clock.Now()
 	if w.machine == nil {
-		w.machine = lifecycle.New(a.node, in.pod, observed, now)
-		if a.config.Devices != nil {
-			w.machine.NeedClaim()
-		}
+		w.begin(observed, now)
 	} else if in.observe {
 		w.machine.Observe(observed, now)
 	}
@@ -160,6 +153,17 @@ func (w *worker) absorb(in inbox) error {
 		w.machine.Done(answer.task, answer.result, now)
 	}
 	return nil
+}
+
+// begin makes the machine, and tells it how the pod was judged.
+func (w *worker) begin(observed runtime.Pod, now time.Time) {
+	w.machine = lifecycle.New(w.agent.node, w.admission.pod, observed, now)
+	if refusal := w.admission.refusal; refusal != nil {
+		w.machine.Reject(refusal.Reason, refusal.Message)
+	} else if w.admission.claims {
+		w.machine.NeedClaim()
+	}
+	w.admission = admission{}
 }
 
 // postpone puts news back that cannot be judged without the runtime's view.
@@ -239,6 +243,7 @@ func (w *worker) retire() {
 	w.agent.mu.Lock()
 	defer w.agent.mu.Unlock()
 	delete(w.agent.workers, w.uid)
+	delete(w.agent.deferred, w.uid)
 }
 
 func (a *Agent) record(ctx context.Context, pod *corev1.Pod, event lifecycle.Event) {

@@ -8,12 +8,14 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/runtime"
@@ -27,9 +29,10 @@ const (
 )
 
 // Configure works out how to run a container, and writes the files that it
-// mounts. The pod's volumes must be set up. The attempt's identity is left blank.
+// mounts. The pod's volumes must be set up. The attempt's identity and size
+// are left blank.
 func (h *Host) Configure(ctx context.Context, c Container) (runtime.ContainerConfig, error) {
-	security, err := podspec.Security(c.Pod, c.Spec, c.Attempt.Image)
+	security, err := h.security(c)
 	if err != nil {
 		return runtime.ContainerConfig{}, err
 	}
@@ -37,7 +40,7 @@ func (h *Host) Configure(ctx context.Context, c Container) (runtime.ContainerCon
 	if err != nil {
 		return runtime.ContainerConfig{}, err
 	}
-	env, err := podspec.NewEnv(ctx, c.Spec, links, h.downward(c.Pod, c.PodIPs), liveObjects{h.config.Client, c.Pod.Namespace})
+	env, err := podspec.NewEnv(ctx, c.Spec, links, h.downward(c.Pod, c.PodIPs), liveObjects{h.config.Client, c.Pod.Namespace}, h.envFiles(c.Pod))
 	if err != nil {
 		return runtime.ContainerConfig{}, err
 	}
@@ -49,10 +52,27 @@ func (h *Host) Configure(ctx context.Context, c Container) (runtime.ContainerCon
 		return runtime.ContainerConfig{}, err
 	}
 
-	return runtime.ContainerConfig{
+	config := runtime.ContainerConfig{
 		Command: env.ExpandAll(c.Spec.Command), Args: env.ExpandAll(c.Spec.Args), WorkingDir: c.Spec.WorkingDir,
-		Env: env.List(), Mounts: SortMounts(mounts), Resources: podspec.Resources(c.Spec.Resources), Security: security,
-	}, nil
+		Env: env.List(), Mounts: SortMounts(mounts), Security: security,
+		Stdin: c.Spec.Stdin, StdinOnce: c.Spec.StdinOnce, TTY: c.Spec.TTY,
+		OOMScoreAdj: podspec.OOMScoreAdj(c.Pod, c.Spec, h.capacity.Memory().Value()),
+	}
+	if l := c.Spec.Lifecycle; l != nil && l.StopSignal != nil {
+		config.StopSignal = string(*l.StopSignal)
+	}
+	return config, nil
+}
+
+func (h *Host) security(c Container) (runtime.Security, error) {
+	s, err := podspec.Security(c.Pod, c.Spec, c.Attempt.Image)
+	if err == nil && s.Seccomp.Kind == runtime.Localhost {
+		s.Seccomp.Local, err = h.seccompProfile(s.Seccomp.Local)
+	}
+	if !h.runtime.SELinux {
+		s.SELinux = nil // Review has warned of it
+	}
+	return s, err
 }
 
 // SortMounts puts each mount after any that it lies within.
@@ -63,34 +83,58 @@ func SortMounts(mounts []runtime.Mount) []runtime.Mount {
 
 func (h *Host) volumeMounts(c Container, env podspec.Env) ([]runtime.Mount, error) {
 	var mounts []runtime.Mount
-	for i, mount := range c.Spec.VolumeMounts {
-		v := slices.IndexFunc(c.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
-		if v < 0 {
-			return nil, fmt.Errorf("the pod has no volume %q", mount.Name)
-		}
-		source, readOnly, err := h.volumes.Source(c.Pod.UID, &c.Pod.Spec.Volumes[v])
+	for i := range c.Spec.VolumeMounts {
+		mount, err := h.volumeMount(c, i, env)
 		if err != nil {
 			return nil, err
 		}
-		subPath, err := env.SubPath(mount)
-		if err == nil && subPath != "" {
-			source, err = h.volumes.SubPath(c.Pod.UID, fmt.Sprintf("%s.%d", c.Spec.Name, i), source, subPath)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("failed to prepare subPath for volumeMount %q: %w", mount.Name, err)
-		}
-		mounts = append(mounts, runtime.Mount{Source: source, Target: path.Join("/", mount.MountPath), ReadOnly: readOnly || mount.ReadOnly})
+		mounts = append(mounts, mount)
 	}
 	return mounts, nil
 }
 
+func (h *Host) volumeMount(c Container, index int, env podspec.Env) (runtime.Mount, error) {
+	spec := &c.Spec.VolumeMounts[index]
+	v := slices.IndexFunc(c.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == spec.Name })
+	if v < 0 {
+		return runtime.Mount{}, fmt.Errorf("the pod has no volume %q", spec.Name)
+	}
+	mount := runtime.Mount{
+		Target: path.Join("/", spec.MountPath), Image: c.ImageVolumes[spec.Name],
+		RecursiveReadOnly: podspec.RecursiveReadOnly(c.Pod, spec, h.runtime.Handlers),
+	}
+	if mode := ptr.Deref(spec.MountPropagation, corev1.MountPropagationNone); mode != corev1.MountPropagationNone {
+		mount.Propagation = mode
+	}
+
+	subPath, err := env.SubPath(*spec)
+	switch {
+	case err != nil:
+	case mount.Image == "":
+		if mount.Source, mount.ReadOnly, err = h.volumes.Source(c.Pod.UID, &c.Pod.Spec.Volumes[v]); err != nil {
+			return runtime.Mount{}, err
+		}
+		if subPath != "" {
+			mount.Source, err = h.volumes.SubPath(c.Pod.UID, fmt.Sprintf("%s.%d", c.Spec.Name, index), mount.Source, subPath)
+		}
+	case subPath != "" && !filepath.IsLocal(subPath):
+		err = fmt.Errorf("%q leads out of the volume", subPath)
+	default:
+		mount.Source, mount.ReadOnly = path.Join("/", subPath), true
+	}
+	if err != nil {
+		return runtime.Mount{}, fmt.Errorf("failed to prepare subPath for volumeMount %q: %w", spec.Name, err)
+	}
+	mount.ReadOnly = mount.ReadOnly || spec.ReadOnly
+	return mount, nil
+}
+
 // addFiles adds the files that every container gets, unless a volume takes their place.
 func (h *Host) addFiles(mounts []runtime.Mount, c Container, readOnlyRoot bool) ([]runtime.Mount, error) {
-	resolver, err := h.nodeResolver(c.Pod)
+	resolver, err := h.resolver(c.Pod)
 	if err != nil {
 		return nil, err
 	}
-	resolver = podspec.PodResolver(c.Pod, resolver, h.config.ClusterDNS, h.config.ClusterDomain)
 	var nodeHosts []byte
 	if c.Pod.Spec.HostNetwork {
 		if nodeHosts, err = readIfExists(hostsPath); err != nil {
@@ -121,9 +165,9 @@ func (h *Host) addFiles(mounts []runtime.Mount, c Container, readOnlyRoot bool) 
 	return mounts, nil
 }
 
-// nodeResolver reads the resolver that a pod inherits. systemd's stub listens
+// resolver lays a pod's settings over the node's. systemd's stub listens
 // on the node's loopback, which only pods on the host's network can reach.
-func (h *Host) nodeResolver(pod *corev1.Pod) (podspec.Resolver, error) {
+func (h *Host) resolver(pod *corev1.Pod) (podspec.Resolver, error) {
 	text, err := readIfExists(cmp.Or(h.config.ResolvConf, resolvConfPath))
 	resolver := podspec.ParseResolver(text)
 	if h.config.ResolvConf == "" && !pod.Spec.HostNetwork && slices.Equal(resolver.Nameservers, []string{"127.0.0.53"}) {
@@ -131,7 +175,7 @@ func (h *Host) nodeResolver(pod *corev1.Pod) (podspec.Resolver, error) {
 			resolver = podspec.ParseResolver(text)
 		}
 	}
-	return resolver, err
+	return podspec.PodResolver(pod, resolver, h.config.ClusterDNS, h.config.ClusterDomain), err
 }
 
 func readIfExists(path string) ([]byte, error) {

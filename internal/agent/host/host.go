@@ -13,9 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	typednodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
 	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/agent/mirror"
+	"github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/agent/volume"
 	"github.com/proa-project/proa/internal/runtime"
@@ -23,12 +25,14 @@ import (
 
 // Config configures a Host. The fields are documented on agent.Config.
 type Config struct {
-	Client  typedcorev1.CoreV1Interface
-	Runtime runtime.Runtime
-	Dir     string
+	Client         typedcorev1.CoreV1Interface
+	RuntimeClasses typednodev1.RuntimeClassInterface
+	Runtime        runtime.Runtime
+	SeccompDir     string
+	Dir            string
 
-	Addresses []netip.Addr
-	Capacity  corev1.ResourceList
+	Addresses          []netip.Addr
+	Capacity, Reserved corev1.ResourceList
 
 	ClusterDNS    []netip.Addr
 	ClusterDomain string
@@ -40,12 +44,14 @@ type Config struct {
 
 // Host is the machine that the process runs on.
 type Host struct {
-	config   Config
-	capacity corev1.ResourceList
-	info     corev1.NodeSystemInfo
-	ips      []string
+	config                Config
+	capacity, allocatable corev1.ResourceList
+	runtime               runtime.Info
+	info                  corev1.NodeSystemInfo
+	ips                   []string
 
 	volumes  *volume.Store
+	users    userRanges
 	services *services
 	watches  *watches
 
@@ -59,6 +65,8 @@ type Container struct {
 	Spec    *corev1.Container
 	Attempt runtime.Container
 	PodIPs  []string
+	// ImageVolumes holds the IDs of the images that it mounts, by volume.
+	ImageVolumes map[string]string
 }
 
 // New prepares the folder and measures the machine.
@@ -74,12 +82,15 @@ func New(config Config) (*Host, error) {
 	maps.Copy(capacity, config.Capacity)
 
 	h := &Host{
-		config: config, capacity: capacity, info: info,
+		config: config, capacity: capacity, allocatable: node.Allocatable(capacity, config.Reserved), info: info, runtime: config.Runtime.Info(),
 		volumes: volumes, services: newServices(), watches: newWatches(config.Client, config.Log),
 		tokens: map[types.UID]map[tokenKey]token{},
 	}
 	for _, address := range config.Addresses {
 		h.ips = append(h.ips, address.String())
+	}
+	if err := h.loadUsers(); err != nil {
+		return nil, fmt.Errorf("read the IDs of user namespaces: %w", err)
 	}
 	return h, nil
 }
@@ -99,7 +110,7 @@ func (h *Host) Run(ctx context.Context) {
 func (h *Host) Pods() ([]types.UID, error) { return h.volumes.Pods() }
 
 // Review lists what a pod asks for and does not get here.
-func (h *Host) Review(pod *corev1.Pod) podspec.Findings { return podspec.Review(pod) }
+func (h *Host) Review(pod *corev1.Pod) podspec.Findings { return podspec.Review(pod, h.runtime) }
 
 // Release frees all that the host holds for a pod whose containers have ended.
 func (h *Host) Release(uid types.UID) error {
@@ -107,9 +118,13 @@ func (h *Host) Release(uid types.UID) error {
 	h.mu.Lock()
 	delete(h.tokens, uid)
 	h.mu.Unlock()
-	return h.volumes.Remove(uid)
+	if err := h.volumes.Remove(uid); err != nil {
+		return err
+	}
+	h.users.release(uid) // only now does no file have these owners
+	return nil
 }
 
 func (h *Host) downward(pod *corev1.Pod, podIPs []string) podspec.Downward {
-	return podspec.Downward{Pod: pod, PodIPs: podIPs, HostIPs: h.ips, Allocatable: h.capacity}
+	return podspec.Downward{Pod: pod, PodIPs: podIPs, HostIPs: h.ips, Allocatable: h.allocatable}
 }

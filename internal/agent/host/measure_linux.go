@@ -1,8 +1,10 @@
 package host
 
 import (
+	"fmt"
 	"os"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +27,7 @@ func measure(dir string) (corev1.ResourceList, corev1.NodeSystemInfo, error) {
 		corev1.ResourceMemory:           *resource.NewQuantity(int64(memory.Totalram)*int64(memory.Unit), resource.BinarySI),
 		corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
 	}
+	addHugePages(capacity)
 	return capacity, corev1.NodeSystemInfo{
 		MachineID:       readOptional("/etc/machine-id"),
 		SystemUUID:      readOptional("/sys/class/dmi/id/product_uuid"),
@@ -34,6 +37,21 @@ func measure(dir string) (corev1.ResourceList, corev1.NodeSystemInfo, error) {
 		OperatingSystem: runtime.GOOS,
 		Architecture:    runtime.GOARCH,
 	}, nil
+}
+
+// addHugePages adds the huge pages that the kernel has set aside, size by size.
+func addHugePages(capacity corev1.ResourceList) {
+	const dir = "/sys/kernel/mm/hugepages/"
+	entries, _ := os.ReadDir(dir) // a kernel without huge pages has no such folder
+	for _, entry := range entries {
+		var kibibytes int64
+		_, nameErr := fmt.Sscanf(entry.Name(), "hugepages-%dkB", &kibibytes)
+		count, err := strconv.ParseInt(readOptional(dir+entry.Name()+"/nr_hugepages"), 10, 64)
+		if nameErr == nil && err == nil {
+			name := corev1.ResourceHugePagesPrefix + resource.NewQuantity(kibibytes<<10, resource.BinarySI).String()
+			capacity[corev1.ResourceName(name)] = *resource.NewQuantity(count*kibibytes<<10, resource.BinarySI)
+		}
+	}
 }
 
 func osImage() string {

@@ -26,6 +26,8 @@ const (
 	Drain           Kind = "Drain"
 	PreStop         Kind = "PreStop"
 	StopContainer   Kind = "StopContainer"
+	ResizeSandbox   Kind = "ResizeSandbox"
+	ResizeContainer Kind = "ResizeContainer"
 	ReadMessage     Kind = "ReadMessage"
 	RemoveContainer Kind = "RemoveContainer"
 	StopSandbox     Kind = "StopSandbox"
@@ -38,7 +40,8 @@ const (
 // Exclusive reports whether the runtime's contract lets only one action of
 // this sort run for a pod at a time.
 func (k Kind) Exclusive() bool {
-	return k == StartSandbox || k == StartContainer || k == RemoveContainer || k == StopSandbox || k == RemovePod
+	return k == StartSandbox || k == StartContainer || k == RemoveContainer || k == StopSandbox || k == RemovePod ||
+		k == ResizeSandbox || k == ResizeContainer
 }
 
 // ChangesRuntime reports whether the runtime must be observed after such an action.
@@ -50,23 +53,32 @@ func (k Kind) ChangesRuntime() bool {
 // status, so that writing the status now would waste a write.
 func (k Kind) transient() bool {
 	return k == SyncVolumes || k == StartSandbox || k == FindImage || k == StartContainer ||
-		k == ReadMessage || k == StopSandbox
+		k == ReadMessage || k == StopSandbox || k == ResizeSandbox || k == ResizeContainer
 }
 
 // Task identifies an action. At most one action of a task is in flight.
 type Task struct {
 	Kind Kind
-	Name string // of the container; empty for the pod as a whole
+	Name string // of the container or image volume; empty for the pod as a whole
 }
 
 // Action is one piece of work. The objects it points to are never modified.
 type Action struct {
 	Task
-	// Pod is the pod as last seen; for WriteStatus, with the status to write.
+	// Pod is the pod as last seen, with the resources that it was granted; for
+	// WriteStatus, with the status to write.
 	Pod       *corev1.Pod
 	Container *corev1.Container
 	// Attempt is the attempt to act on or, for StartContainer, the one to make.
 	Attempt runtime.Container
+	// Image is the name to find or pull.
+	Image string
+	// Resources holds the cgroup settings to start or resize with.
+	Resources runtime.Resources
+	// Target and ImageVolumes are for StartContainer: the container whose
+	// processes an ephemeral one sees, and the IDs of images by volume.
+	Target       runtime.ContainerID
+	ImageVolumes map[string]string
 	// PodIPs holds the pod's addresses, which are the node's on the host's network.
 	PodIPs []string
 	// Timeout bounds a probe or Drain, and is the grace period of StopContainer.

@@ -33,9 +33,13 @@ func (m *Machine) conditions(phase corev1.PodPhase) []corev1.PodCondition {
 	if e := m.ending; e != nil && e.evicted {
 		own = append(own, m.condition(corev1.DisruptionTarget, verdict{true, corev1.PodReasonTerminationByKubelet, e.message}))
 	}
+	if m.restartedAll || findCondition(m.pod.Status.Conditions, corev1.AllContainersRestarting) != nil {
+		own = append(own, m.condition(corev1.AllContainersRestarting, verdict{holds: m.restartingAll}))
+	}
+	own = append(own, m.resizeConditions()...)
 	var all []corev1.PodCondition
 	for _, c := range m.pod.Status.Conditions {
-		if findCondition(own, c.Type) == nil {
+		if findCondition(own, c.Type) == nil && c.Type != corev1.PodResizePending && c.Type != corev1.PodResizeInProgress {
 			all = append(all, c)
 		}
 	}
@@ -68,12 +72,12 @@ func (m *Machine) initVerdict(phase corev1.PodPhase) verdict {
 	case m.initialized() || old != nil && old.Status == corev1.ConditionTrue:
 		return verdict{holds: true}
 	}
-	names := m.names(func(c *container) bool { return c.role != roleMain && !c.initialized() })
+	names := m.names(func(c *container) bool { return (c.role == roleInit || c.role == roleSidecar) && !c.initialized() })
 	return verdict{reason: "ContainersNotInitialized", message: fmt.Sprintf("containers with incomplete status: %s", names)}
 }
 
 func (m *Machine) containersReady(phase corev1.PodPhase) verdict {
-	names := m.names(func(c *container) bool { return c.role != roleInit && !c.ready() })
+	names := m.names(func(c *container) bool { return (c.role == roleMain || c.role == roleSidecar) && !c.ready() })
 	switch {
 	case phase == corev1.PodSucceeded:
 		return verdict{reason: reasonCompleted}

@@ -23,6 +23,7 @@ const (
 	roleInit role = iota
 	roleSidecar
 	roleMain
+	roleEphemeral
 )
 
 // container is the state of one container of the spec, across its attempts.
@@ -31,7 +32,7 @@ type container struct {
 	role              role
 	current, previous *attempt // nil until there is one
 
-	image   imageState
+	image   image
 	waiting *corev1.ContainerStateWaiting // what keeps the next attempt from starting
 }
 
@@ -39,7 +40,12 @@ type container struct {
 type attempt struct {
 	runtime.Container
 	crashes  int  // attempts in a row before this one that did not last
-	outdated bool // it ran in an earlier sandbox
+	outdated bool // it ran in an earlier sandbox, or before the pod started over
+	reset    bool // the pod started over, so it runs again whatever its policy
+
+	recalled bool // it is known only from status so far
+	bounds   bounds
+	applied  *corev1.ResourceRequirements // what it runs with; nil if unknown
 
 	hooked, started, ready       bool // past its postStart hook, startup probe and readiness probe
 	startup, liveness, readiness probeState
@@ -67,26 +73,47 @@ func specs(pod *corev1.Pod) iter.Seq2[*corev1.Container, role] {
 				return
 			}
 		}
+		for i := range pod.Spec.EphemeralContainers {
+			if !yield((*corev1.Container)(&pod.Spec.EphemeralContainers[i].EphemeralContainerCommon), roleEphemeral) {
+				return
+			}
+		}
 	}
+}
+
+// statuses returns the list in which containers of a role are reported.
+func statuses(pod *corev1.PodStatus, role role) *[]corev1.ContainerStatus {
+	switch role {
+	case roleMain:
+		return &pod.ContainerStatuses
+	case roleEphemeral:
+		return &pod.EphemeralContainerStatuses
+	default:
+		return &pod.InitContainerStatuses
+	}
+}
+
+func statusOf(pod *corev1.PodStatus, name string, role role) *corev1.ContainerStatus {
+	list := *statuses(pod, role)
+	if i := slices.IndexFunc(list, func(s corev1.ContainerStatus) bool { return s.Name == name }); i >= 0 {
+		return &list[i]
+	}
+	return nil
 }
 
 // recall rebuilds a container's state from the status that an earlier agent wrote.
 func recall(spec *corev1.Container, role role, pod *corev1.PodStatus, now time.Time) *container {
-	c := &container{spec: spec, role: role}
-	statuses := pod.InitContainerStatuses
-	if role == roleMain {
-		statuses = pod.ContainerStatuses
-	}
-	i := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == spec.Name })
-	if i < 0 {
+	c := &container{spec: spec, role: role, image: imageOf(spec)}
+	s := statusOf(pod, spec.Name, role)
+	if s == nil {
 		return c
 	}
-	s := &statuses[i]
 	last := recallExit(s, s.LastTerminationState.Terminated)
 	switch {
 	case s.State.Running != nil:
 		c.previous, c.current = last, recallAttempt(s, s.ContainerID, s.State.Running.StartedAt.Time)
 		c.current.hooked, c.current.started, c.current.ready = true, ptr.Deref(s.Started, false), s.Ready
+		c.current.applied = s.Resources
 		c.current.scheduleProbes(spec, now)
 	case s.State.Terminated != nil:
 		c.previous, c.current = last, recallExit(s, s.State.Terminated)
@@ -102,10 +129,17 @@ func recall(spec *corev1.Container, role role, pod *corev1.PodStatus, now time.T
 
 func recallAttempt(s *corev1.ContainerStatus, id string, started time.Time) *attempt {
 	_, id, _ = strings.Cut(id, "://")
-	return &attempt{Container: runtime.Container{
+	return &attempt{recalled: true, Container: runtime.Container{
 		ID: runtime.ContainerID(id), Name: s.Name, Attempt: s.RestartCount,
-		Image: runtime.Image{ID: s.ImageID, Name: s.Image}, Started: started,
+		Image: runtime.Image{ID: s.ImageID, Name: s.Image}, Started: started, User: recallUser(s.User),
 	}}
+}
+
+func recallUser(user *corev1.ContainerUser) *runtime.User {
+	if user == nil || user.Linux == nil {
+		return nil
+	}
+	return &runtime.User{UID: user.Linux.UID, GID: user.Linux.GID, Groups: user.Linux.SupplementalGroups}
 }
 
 func recallExit(s *corev1.ContainerStatus, t *corev1.ContainerStateTerminated) *attempt {
@@ -139,18 +173,18 @@ func (c *container) observe(records []runtime.Container, now time.Time) {
 
 // begin makes a record the container's current attempt.
 func (c *container) begin(record runtime.Container, now time.Time) {
-	next := &attempt{Container: record}
+	next := &attempt{Container: record, bounds: boundsOf(record.Resources)}
 	next.scheduleProbes(c.spec, now)
 	if last := c.current; last != nil {
 		if last.Exit == nil {
 			last.lose(now)
 		}
-		if last.Hash == next.Hash && !last.outdated {
+		if last.Hash == next.Hash && last.backsOff() {
 			next.crashes = last.crashesInARow() + 1
 		}
 	}
 	c.previous, c.current = c.current, next
-	c.image, c.waiting = imageState{}, nil
+	c.image, c.waiting = imageOf(c.spec), nil
 }
 
 // update takes in a later record of the attempt. An exit is final, and one
@@ -159,8 +193,14 @@ func (a *attempt) update(record runtime.Container) {
 	if a.Exit != nil {
 		record.Exit = a.Exit
 	}
+	if a.recalled {
+		a.bounds, a.recalled = boundsOf(record.Resources), false
+	}
 	a.Container = record
 }
+
+// backsOff reports whether the end of an attempt counts as a crash.
+func (a *attempt) backsOff() bool { return a.reset || !a.outdated && !a.stoppedFor(causeChanged) }
 
 // lose ends an attempt that the runtime no longer knows.
 func (a *attempt) lose(now time.Time) {
@@ -208,16 +248,14 @@ func (c *container) initialized() bool {
 // restarts reports whether the container, which has exited, is to run again.
 func (c *container) restarts(pod *corev1.Pod) bool {
 	switch {
-	case c.current.stoppedFor(causeChanged):
+	case c.role == roleEphemeral:
+		return false
+	case c.current.reset || c.current.stoppedFor(causeChanged):
 		return true
 	case c.role == roleInit && c.succeeded():
 		return c.current.outdated
-	}
-	for _, rule := range c.spec.RestartPolicyRules {
-		if codes := rule.ExitCodes; codes != nil && rule.Action == corev1.ContainerRestartRuleActionRestart &&
-			slices.Contains(codes.Values, c.current.Exit.Code) == (codes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn) {
-			return true
-		}
+	case ruleFor(c.spec, c.current.Exit.Code) != "":
+		return true
 	}
 	policy := pod.Spec.RestartPolicy
 	if c.spec.RestartPolicy != nil {
@@ -244,6 +282,8 @@ func (c *container) fieldPath() string {
 		return ""
 	case c.role == roleMain:
 		return "spec.containers{" + c.spec.Name + "}"
+	case c.role == roleEphemeral:
+		return "spec.ephemeralContainers{" + c.spec.Name + "}"
 	default:
 		return "spec.initContainers{" + c.spec.Name + "}"
 	}

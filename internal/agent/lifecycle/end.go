@@ -106,7 +106,8 @@ func (m *Machine) end(reason, message string) {
 	m.cancel(Task{Kind: Claim})
 	m.cancel(Task{Kind: SyncVolumes})
 	for _, c := range m.containers {
-		m.forgetImage(c)
+		m.forgetImages(c)
+		c.waiting = nil
 	}
 }
 

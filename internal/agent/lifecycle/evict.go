@@ -31,7 +31,7 @@ func (m *Machine) Evict(e Eviction, now time.Time) {
 		m.warn(nil, e.Reason, "%s", e.Message)
 	}
 	m.end("", "")
-	m.ending.hurry(now.Add(e.Grace))
+	m.ending.hurry(now.Add(min(e.Grace, m.grace(nil))))
 }
 
 // recallEviction carries on with an eviction that an earlier agent began.

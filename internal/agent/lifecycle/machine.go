@@ -11,14 +11,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
 // Node is what a pod's lifecycle must know of the node it runs on.
 type Node struct {
-	Runtime string // the scheme of container IDs
-	IPs     []string
-	Drains  bool // it can carry out Drain
+	Runtime  string // the scheme of container IDs
+	IPs      []string
+	Handlers []runtime.Handler
+	Drains   bool // it can carry out Drain
 }
 
 // Machine is the state of one pod. It is not safe for concurrent use.
@@ -26,10 +28,11 @@ type Node struct {
 // It keeps nothing that it cannot rebuild from the pod's status and the
 // runtime, so a new Machine carries on where the one of an earlier agent stopped.
 type Machine struct {
-	node Node
-	pod  *corev1.Pod
-	now  time.Time
-	plan Plan // gathered since the last step
+	node      Node
+	pod       *corev1.Pod
+	allocated *corev1.Pod // pod with the resources that it was granted; the same pointer if it has them all
+	now       time.Time
+	plan      Plan // gathered since the last step
 
 	flights map[Task]*flight
 	retries map[Task]retry
@@ -42,7 +45,11 @@ type Machine struct {
 	unclaimed  bool    // it waits for Claim
 	refusal    string  // why the pod is kept from starting
 	ending     *ending // nil until the pod begins to end
+	resize     resize
 	report     report
+
+	restartingAll bool // all containers are being killed, to start over
+	restartedAll  bool
 }
 
 // volumes tracks the pod's volumes.
@@ -50,6 +57,7 @@ type volumes struct {
 	ready   bool // they have been set up once
 	current bool // no source has changed since the last sync began
 	refresh time.Time
+	images  []*image
 }
 
 // New returns the machine for a pod. What the runtime already runs is adopted.
@@ -64,11 +72,15 @@ func New(node Node, pod *corev1.Pod, observed runtime.Pod, now time.Time) *Machi
 	if pod.Spec.HostNetwork {
 		m.podIPs = node.IPs
 	}
-	for spec, role := range specs(pod) {
-		m.containers = append(m.containers, recall(spec, role, &pod.Status, now))
+	m.volumes.images = volumeImages(pod)
+	m.resize = resize{
+		underway: observed.Ready, announced: observed.Ready && findCondition(pod.Status.Conditions, corev1.PodResizeInProgress) != nil,
+		bounds: boundsOf(observed.Resources), applied: pod.Status.Resources,
 	}
+	m.setAllocated(Allocated(pod))
 	m.Observe(observed, now)
 	m.markOutdated()
+	m.recallRestartAll()
 	m.recallEviction()
 	return m
 }
@@ -83,17 +95,7 @@ func (m *Machine) SetPod(pod *corev1.Pod) {
 	}
 	m.pod = pod
 	delete(m.retries, Task{Kind: WriteStatus}) // this is what a conflict waits for
-
-	for spec := range specs(pod) {
-		c := m.container(spec.Name)
-		if c == nil {
-			continue
-		}
-		if c.spec.Image != spec.Image {
-			m.forgetImage(c)
-		}
-		c.spec = spec
-	}
+	m.setAllocated(withResources(pod, m.allocated))
 }
 
 // Observe tells the machine what the runtime holds: the zero Pod for nothing.
@@ -108,6 +110,7 @@ func (m *Machine) Observe(observed runtime.Pod, now time.Time) {
 	}
 	for _, c := range m.containers {
 		c.observe(observed.Containers, now)
+		m.noteSize(c)
 	}
 }
 
@@ -134,17 +137,20 @@ func (m *Machine) Done(task Task, result Result, now time.Time) {
 	case SyncVolumes:
 		m.volumesSynced(result)
 	case StartSandbox:
+		m.resize.bounds = boundsOf(f.Resources)
 		m.retryOn(task, result.Err, "FailedCreatePodSandBox", "Failed to create pod sandbox")
 	case FindImage:
-		m.imageFound(c, result)
+		m.imageFound(m.image(task), result)
 	case PullImage:
-		m.imagePulled(c, result, now.Sub(f.began))
+		m.imagePulled(m.image(task), result, now.Sub(f.began))
 	case StartContainer:
 		m.containerStarted(c, f.Attempt.Attempt, result.Err)
 	case PostStart, PreStop, StartupProbe, LivenessProbe, ReadinessProbe, ReadMessage:
 		if c.current.ID == f.Attempt.ID {
 			m.attemptAnswered(c, task.Kind, result)
 		}
+	case ResizeSandbox, ResizeContainer:
+		m.resized(f, result.Err)
 	case StopContainer, StopSandbox:
 		m.retryOn(task, result.Err, "FailedKillPod", "Error killing pod")
 	case RemoveContainer, ReleaseVolumes, RemovePod, DeletePod:
@@ -160,6 +166,7 @@ func (m *Machine) Done(task Task, result Result, now time.Time) {
 // Step returns what to do now. Call it after any number of the other methods.
 func (m *Machine) Step(now time.Time) Plan {
 	m.now = now
+	m.restartAll()
 	m.checkEnd()
 	for _, c := range m.containers {
 		m.supervise(c)
@@ -173,8 +180,11 @@ func (m *Machine) Step(now time.Time) Plan {
 	default:
 		m.syncVolumes()
 		m.syncSandbox()
-		m.startContainers()
+		m.startContainers(m.applySize())
 		m.prune()
+	}
+	if !m.resize.underway {
+		m.resize.applied = m.allocated.Spec.Resources
 	}
 	m.publish()
 
@@ -210,7 +220,8 @@ func (m *Machine) syncSandbox() {
 	case m.observed.Ready:
 	case slices.ContainsFunc(m.containers, (*container).running):
 		m.startForPod(StopSandbox)
-	case m.startForPod(StartSandbox):
+	case m.flying(Task{Kind: StartSandbox}):
+	case m.start(Action{Task: Task{Kind: StartSandbox}, Resources: podspec.PodResources(m.allocated)}):
 		for _, c := range m.containers {
 			if c.current != nil {
 				c.current.outdated = true

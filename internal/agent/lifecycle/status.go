@@ -7,6 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/proa-project/proa/internal/agent/podspec"
 )
 
 // Status returns the pod's status as of the last step. Fields and conditions
@@ -34,14 +37,13 @@ func (m *Machine) Status() corev1.PodStatus {
 		s.PodIP, s.PodIPs = cmp.Or(s.PodIP, ip), append(s.PodIPs, corev1.PodIP{IP: ip})
 	}
 
-	s.InitContainerStatuses, s.ContainerStatuses = nil, nil
+	s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses = nil, nil, nil
 	for _, c := range m.containers {
-		if c.role == roleMain {
-			s.ContainerStatuses = append(s.ContainerStatuses, m.containerStatus(c))
-		} else {
-			s.InitContainerStatuses = append(s.InitContainerStatuses, m.containerStatus(c))
-		}
+		list := statuses(&s, c.role)
+		*list = append(*list, m.containerStatus(c))
 	}
+	s.Resources = m.resize.applied
+	s.AllocatedResources = resourcehelper.PodRequests(m.allocated, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})
 	slices.SortFunc(s.ContainerStatuses, func(a, b corev1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) })
 	s.Conditions = m.conditions(s.Phase)
 	return s
@@ -75,13 +77,22 @@ func (c *container) ready() bool {
 	if c.role == roleInit {
 		return c.succeeded()
 	}
-	return c.running() && c.current.ready
+	return c.role != roleEphemeral && c.running() && c.current.ready
 }
 
 func (m *Machine) containerStatus(c *container) corev1.ContainerStatus {
 	s := corev1.ContainerStatus{
 		Name: c.spec.Name, Image: c.spec.Image, Ready: c.ready(),
-		Started: new(c.running() && c.current.started),
+		Started: new(c.running() && c.current.started), VolumeMounts: m.mountStatuses(c),
+	}
+	if c.role != roleEphemeral {
+		s.AllocatedResources, s.Resources = c.spec.Resources.Requests, &c.spec.Resources
+		if c.running() && c.current.applied != nil {
+			s.Resources = c.current.applied
+		}
+	}
+	if c.spec.Lifecycle != nil {
+		s.StopSignal = c.spec.Lifecycle.StopSignal
 	}
 	a := c.current
 	if a == nil {
@@ -92,6 +103,9 @@ func (m *Machine) containerStatus(c *container) corev1.ContainerStatus {
 	s.RestartCount, s.ContainerID = a.Attempt, m.containerID(a)
 	s.Image, s.ImageID = cmp.Or(a.Image.Name, s.Image), a.Image.ID
 	s.LastTerminationState.Terminated = m.terminated(c.previous)
+	if u := a.User; u != nil {
+		s.User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: u.UID, GID: u.GID, SupplementalGroups: u.Groups}}
+	}
 	switch {
 	case c.creating():
 		s.State.Waiting = &corev1.ContainerStateWaiting{Reason: reasonCreating}
@@ -105,6 +119,20 @@ func (m *Machine) containerStatus(c *container) corev1.ContainerStatus {
 	return s
 }
 
+func (m *Machine) mountStatuses(c *container) (list []corev1.VolumeMountStatus) {
+	for i := range c.spec.VolumeMounts {
+		mount := &c.spec.VolumeMounts[i]
+		s := corev1.VolumeMountStatus{Name: mount.Name, MountPath: mount.MountPath, ReadOnly: mount.ReadOnly}
+		if podspec.RecursiveReadOnly(m.pod, mount, m.node.Handlers) {
+			s.RecursiveReadOnly = new(corev1.RecursiveReadOnlyEnabled)
+		} else if mount.ReadOnly {
+			s.RecursiveReadOnly = new(corev1.RecursiveReadOnlyDisabled)
+		}
+		list = append(list, s)
+	}
+	return list
+}
+
 func (m *Machine) stateBeforeStart(c *container) corev1.ContainerState {
 	waiting := &corev1.ContainerStateWaiting{Reason: reasonCreating}
 	switch {
@@ -116,7 +144,7 @@ func (m *Machine) stateBeforeStart(c *container) corev1.ContainerState {
 		return corev1.ContainerState{Terminated: m.terminated(never)}
 	case c.waiting != nil:
 		waiting = c.waiting
-	case len(m.pod.Spec.InitContainers) > 0:
+	case len(m.pod.Spec.InitContainers) > 0 && c.role != roleEphemeral:
 		waiting.Reason = reasonInitializing
 	}
 	return corev1.ContainerState{Waiting: waiting}

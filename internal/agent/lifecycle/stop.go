@@ -17,6 +17,7 @@ type cause int
 const (
 	causeEnding    cause = iota // the pod ends
 	causeChanged                // its spec changed
+	causeReset                  // the pod starts over
 	causeUnhealthy              // a probe or hook failed
 )
 
@@ -40,7 +41,7 @@ func (m *Machine) stopContainer(c *container, why cause, deadline time.Time, tex
 	a := c.current
 	switch {
 	case a.stop == nil:
-		a.stop = &stop{cause: why, deadline: deadline, hooked: c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil}
+		a.stop = &stop{cause: why, deadline: deadline, hooked: why == causeReset || c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil}
 		for _, kind := range []Kind{PostStart, StartupProbe, LivenessProbe} {
 			m.cancel(c.task(kind))
 		}
@@ -67,12 +68,17 @@ func (m *Machine) driveStop(c *container) {
 		return
 	}
 	m.cancel(c.task(PreStop))
-	m.start(c.action(StopContainer, max(s.deadline.Sub(m.now), minGrace)))
+	grace := max(s.deadline.Sub(m.now), minGrace)
+	if c.current.reset {
+		grace = 0
+	}
+	m.start(c.action(StopContainer, grace))
 }
 
 // stillServes reports whether c is a sidecar of an ending pod in which a
 // container that started after it still runs.
 func (m *Machine) stillServes(c *container) bool {
 	after := m.containers[slices.Index(m.containers, c)+1:]
-	return m.ending != nil && c.role == roleSidecar && slices.ContainsFunc(after, (*container).running)
+	return m.ending != nil && c.role == roleSidecar &&
+		slices.ContainsFunc(after, func(c *container) bool { return c.role != roleEphemeral && c.running() })
 }

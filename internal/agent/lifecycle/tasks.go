@@ -49,7 +49,7 @@ func (m *Machine) start(action Action) bool {
 		return false
 	}
 	if action.Pod == nil {
-		action.Pod = m.pod
+		action.Pod = m.allocated
 	}
 	action.PodIPs = m.podIPs
 	m.flights[action.Task] = &flight{Action: action, began: m.now}

@@ -144,7 +144,7 @@ func (w *world) perform(action lifecycle.Action) (result lifecycle.Result) {
 			result.Refresh = w.now.Add(time.Hour)
 		}
 	case lifecycle.FindImage, lifecycle.PullImage:
-		result.Image = runtime.Image{ID: "sha256:1", Name: action.Container.Image}
+		result.Image = runtime.Image{ID: "sha256:1", Name: action.Image}
 	case lifecycle.StartSandbox:
 		w.runtime.UID, w.runtime.Ready, w.runtime.Addresses = "uid", true, []netip.Addr{netip.MustParseAddr("10.0.0.2")}
 	case lifecycle.StartContainer:

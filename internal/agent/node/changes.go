@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/proa-project/proa/internal/runtime"
 )
 
 // amounts is what a node has of an extended resource, and how much of it works.
@@ -50,6 +52,15 @@ func (r *Reporter) SetImages(list func(context.Context) ([]corev1.ContainerImage
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.images = list
+}
+
+// SawImage has the status written if it may lack an image that was just pulled.
+func (r *Reporter) SawImage(image runtime.Image) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if image.Size > 0 && !slices.ContainsFunc(r.listed, func(i corev1.ContainerImage) bool { return slices.Contains(i.Names, image.Name) }) {
+		r.Changed()
+	}
 }
 
 // Changed has the status written soon. Changes made meanwhile share the write.

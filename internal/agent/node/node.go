@@ -72,6 +72,7 @@ type Reporter struct {
 	conditions []corev1.NodeCondition
 	extended   map[corev1.ResourceName]amounts
 	images     func(context.Context) ([]corev1.ContainerImage, error)
+	listed     []corev1.ContainerImage // in the last status
 	seen       stored
 	view       *corev1.Node // what Node returns; nil when out of date
 }

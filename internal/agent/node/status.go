@@ -79,7 +79,7 @@ func (r *Reporter) status(current *corev1.NodeStatus, images []corev1.ContainerI
 	defer r.mu.Unlock()
 	s := *current.DeepCopy()
 	s.Capacity, s.Allocatable = r.resources(s.Capacity)
-	s.Images = images
+	s.Images, r.listed = images, images
 	r.describe(&s)
 
 	stamp := metav1.NewTime(now.Truncate(time.Second))

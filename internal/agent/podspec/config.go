@@ -4,14 +4,12 @@ package podspec
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
-	"strconv"
+	"net/netip"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/node/util/sysctl"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/runtime"
@@ -22,7 +20,7 @@ const (
 	maxHostname = 64 // that Linux accepts
 )
 
-// Sandbox returns the configuration of a pod's sandbox.
+// Sandbox returns the part of a sandbox's configuration that follows from the pod alone.
 func Sandbox(pod *corev1.Pod, clusterDomain string) (runtime.SandboxConfig, error) {
 	hostname, fqdn := names(pod, clusterDomain)
 	if ptr.Deref(pod.Spec.SetHostnameAsFQDN, false) {
@@ -31,34 +29,47 @@ func Sandbox(pod *corev1.Pod, clusterDomain string) (runtime.SandboxConfig, erro
 	if len(hostname) > maxHostname {
 		return runtime.SandboxConfig{}, fmt.Errorf("hostname %s is longer than %d characters", hostname, maxHostname)
 	}
-	return runtime.SandboxConfig{
+	config := runtime.SandboxConfig{
 		UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name, Hostname: hostname,
 		HostNetwork: pod.Spec.HostNetwork, HostPID: pod.Spec.HostPID, HostIPC: pod.Spec.HostIPC,
-		QOS: pod.Status.QOSClass, Resources: PodResources(pod),
-	}, nil
-}
-
-// PodResources returns the cgroup settings of a pod as a whole.
-func PodResources(pod *corev1.Pod) runtime.Resources {
-	var options resourcehelper.PodResourcesOptions
-	limits := resourcehelper.PodLimits(pod, options)
-	for name := range limits {
-		if !podIsLimited(pod, name) {
-			delete(limits, name)
+		SharePID: ptr.Deref(pod.Spec.ShareProcessNamespace, false), QOS: pod.Status.QOSClass,
+	}
+	if !pod.Spec.HostNetwork {
+		config.HostPorts = HostPorts(pod)
+	}
+	if s := pod.Spec.SecurityContext; s != nil {
+		for _, setting := range s.Sysctls {
+			config.Sysctls = append(config.Sysctls, corev1.Sysctl{Name: sysctl.NormalizeName(setting.Name), Value: setting.Value})
 		}
 	}
-	return Resources(corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, options), Limits: limits})
+	for c := range Containers(pod) {
+		config.Privileged = config.Privileged || c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
+	}
+	return config, nil
 }
 
-// podIsLimited reports whether a limit binds the whole pod. A single container
-// without one may use any amount.
-func podIsLimited(pod *corev1.Pod, name corev1.ResourceName) bool {
-	limited := func(r corev1.ResourceRequirements) bool { return !r.Limits.Name(name, "").IsZero() }
-	if pod.Spec.Resources != nil && limited(*pod.Spec.Resources) {
-		return true
+// HostPorts returns the node's ports that a pod takes. Init containers that end take none.
+func HostPorts(pod *corev1.Pod) (ports []runtime.HostPort) {
+	add := func(c *corev1.Container) {
+		for _, port := range c.Ports {
+			if port.HostPort > 0 {
+				address, _ := netip.ParseAddr(port.HostIP) // Review refuses what is neither empty nor an address
+				ports = append(ports, runtime.HostPort{
+					Protocol: cmp.Or(port.Protocol, corev1.ProtocolTCP), HostIP: address.Unmap(),
+					HostPort: uint16(port.HostPort), PodPort: uint16(port.ContainerPort),
+				})
+			}
+		}
 	}
-	unlimited := func(c corev1.Container) bool { return !limited(c.Resources) }
-	return !slices.ContainsFunc(pod.Spec.InitContainers, unlimited) && !slices.ContainsFunc(pod.Spec.Containers, unlimited)
+	for i := range pod.Spec.InitContainers {
+		if c := &pod.Spec.InitContainers[i]; IsSidecar(pod, c) {
+			add(c)
+		}
+	}
+	for i := range pod.Spec.Containers {
+		add(&pod.Spec.Containers[i])
+	}
+	return ports
 }
 
 // names returns a pod's hostname and, if it has a subdomain, its name in full.
@@ -72,68 +83,4 @@ func names(pod *corev1.Pod, clusterDomain string) (hostname, fqdn string) {
 		fqdn = strings.Join([]string{hostname, pod.Spec.Subdomain, pod.Namespace, "svc", clusterDomain}, ".")
 	}
 	return hostname, fqdn
-}
-
-// Resources returns the cgroup settings for requests and limits.
-func Resources(r corev1.ResourceRequirements) runtime.Resources {
-	return runtime.Resources{
-		CPURequestMillis: r.Requests.Cpu().MilliValue(),
-		CPULimitMillis:   r.Limits.Cpu().MilliValue(),
-		MemoryLimitBytes: r.Limits.Memory().Value(),
-	}
-}
-
-// Security merges a container's security context over its pod's. It fails if
-// runAsNonRoot is set and the container may run as root.
-func Security(pod *corev1.Pod, container *corev1.Container, image runtime.Image) (runtime.Security, error) {
-	p := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
-	c := ptr.Deref(container.SecurityContext, corev1.SecurityContext{})
-	seccomp := cmp.Or(c.SeccompProfile, p.SeccompProfile)
-	s := runtime.Security{
-		User:               cmp.Or(c.RunAsUser, p.RunAsUser),
-		Group:              cmp.Or(c.RunAsGroup, p.RunAsGroup),
-		SupplementalGroups: slices.Clone(p.SupplementalGroups),
-		Privileged:         ptr.Deref(c.Privileged, false),
-		NoNewPrivileges:    !ptr.Deref(c.AllowPrivilegeEscalation, true),
-		ReadOnlyRoot:       ptr.Deref(c.ReadOnlyRootFilesystem, false),
-		Seccomp:            seccompProfile(seccomp),
-	}
-	if p.FSGroup != nil {
-		s.SupplementalGroups = append(s.SupplementalGroups, *p.FSGroup)
-	}
-	if c.Capabilities != nil {
-		s.AddCapabilities, s.DropCapabilities = c.Capabilities.Add, c.Capabilities.Drop
-	}
-	if ptr.Deref(cmp.Or(c.RunAsNonRoot, p.RunAsNonRoot), false) {
-		if err := verifyNonRoot(s.User, image.User); err != nil {
-			return runtime.Security{}, err
-		}
-	}
-	return s, nil
-}
-
-func verifyNonRoot(runAsUser *int64, imageUser string) error {
-	if runAsUser != nil {
-		if *runAsUser == 0 {
-			return errors.New("container's runAsUser breaks non-root policy")
-		}
-		return nil
-	}
-	user, _, _ := strings.Cut(imageUser, ":")
-	// 31 bits, since a larger number could wrap around to 0 on its way to the kernel.
-	switch uid, err := strconv.ParseUint(cmp.Or(user, "0"), 10, 31); {
-	case err != nil:
-		return fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), cannot verify user is non-root", user)
-	case uid == 0:
-		return errors.New("container has runAsNonRoot and image will run as root")
-	default:
-		return nil
-	}
-}
-
-func seccompProfile(p *corev1.SeccompProfile) runtime.Profile {
-	if p == nil {
-		return runtime.Profile{}
-	}
-	return runtime.Profile{Kind: runtime.ProfileKind(p.Type)}
 }

@@ -1,6 +1,7 @@
 package podspec_test
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -65,20 +66,33 @@ func TestRunAsNonRoot(t *testing.T) {
 }
 
 func TestReview(t *testing.T) {
-	got := podspec.Review(parsePod(t, `
+	pod := parsePod(t, `
 hostUsers: false
-securityContext: {seLinuxOptions: {}, seccompProfile: {type: RuntimeDefault}}
-volumes: [{name: a, emptyDir: {medium: Memory, sizeLimit: 1Mi}}, {name: b, persistentVolumeClaim: {claimName: c}}]
+securityContext: {seLinuxOptions: {level: s0}, seccompProfile: {type: RuntimeDefault}}
+volumes: [{name: a, emptyDir: {sizeLimit: 1Mi}}, {name: b, persistentVolumeClaim: {claimName: c}}, {name: c, image: {reference: a}}]
 containers:
 - name: app
-  ports: [{containerPort: 80}, {containerPort: 81, hostPort: 81}]
-  securityContext: {appArmorProfile: {type: RuntimeDefault}}`))
+  ports: [{containerPort: 80, hostPort: 80}]
+  volumeMounts: [{name: a, readOnly: true, recursiveReadOnly: Enabled}]
+  securityContext: {appArmorProfile: {type: RuntimeDefault}}`)
 	want := podspec.Findings{
-		Refused: []string{"spec.hostUsers", "spec.volumes[1].persistentVolumeClaim", "spec.containers[0].securityContext.appArmorProfile"},
-		Ignored: []string{"spec.containers[0].ports[1].hostPort"},
+		Refused: []string{
+			"spec.hostUsers", "spec.containers[0].volumeMounts[0].recursiveReadOnly",
+			"spec.volumes[1].persistentVolumeClaim", "spec.containers[0].securityContext.appArmorProfile",
+		},
+		Ignored: []string{"spec.securityContext.seLinuxOptions"},
 	}
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v", got)
+	if got := podspec.Review(pod, runtime.Info{}); !reflect.DeepEqual(got, want) {
+		t.Errorf("on a bare host, got %+v", got)
+	}
+	able := runtime.Info{AppArmor: true, SELinux: true, Handlers: []runtime.Handler{{UserNamespaces: true, RecursiveReadOnly: true}, {Name: "vm"}}}
+	if got := podspec.Review(pod, able); !reflect.DeepEqual(got, podspec.Findings{Refused: want.Refused[2:3]}) {
+		t.Errorf("on an able host, got %+v", got)
+	}
+	for handler, want := range map[string]string{"": "<nil>", "vm": `runtime handler "vm" cannot provide spec.hostUsers`, "x": `no runtime for "x" is configured`} {
+		if got := fmt.Sprint(podspec.CheckHandler(pod, handler, able.Handlers)); got != want {
+			t.Errorf("handler %q: %s", handler, got)
+		}
 	}
 }
 

@@ -69,8 +69,8 @@ func formatMap(m map[string]string) string {
 // means the named container unless it names one itself.
 func (d Downward) Resource(container string, selector *corev1.ResourceFieldSelector) (string, error) {
 	container = cmp.Or(selector.ContainerName, container)
-	all := slices.Concat(d.Pod.Spec.InitContainers, d.Pod.Spec.Containers)
-	i := slices.IndexFunc(all, func(c corev1.Container) bool { return c.Name == container })
+	all := slices.Collect(Containers(d.Pod))
+	i := slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == container })
 	if i < 0 {
 		return "", fmt.Errorf("container %s not found", container)
 	}

@@ -27,7 +27,7 @@ type Env map[string]string
 
 // NewEnv computes a container's variables. Each source overrides those before
 // it: the Services' variables, envFrom, env.
-func NewEnv(ctx context.Context, c *corev1.Container, services Env, downward Downward, objects Objects) (Env, error) {
+func NewEnv(ctx context.Context, c *corev1.Container, services Env, downward Downward, objects Objects, files Files) (Env, error) {
 	env := Env{}
 	maps.Copy(env, services)
 	sources := envSources{objects, downward.Pod.Namespace, map[envSource]Env{}}
@@ -64,6 +64,8 @@ func NewEnv(ctx context.Context, c *corev1.Container, services Env, downward Dow
 		case from.SecretKeyRef != nil:
 			ref := from.SecretKeyRef
 			value, found, err = sources.one(ctx, envSource{kindSecret, ref.Name}, ref.Key, ref.Optional)
+		case from.FileKeyRef != nil:
+			value, found, err = files.value(from.FileKeyRef)
 		default:
 			err = errors.New("variable " + v.Name + " has an unsupported source")
 		}

@@ -81,7 +81,7 @@ func TestNewEnv(t *testing.T) {
 				Pod: pod, PodIPs: []string{"10.0.0.2", "fd00::2"},
 				Allocatable: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")},
 			}
-			env, err := podspec.NewEnv(t.Context(), &pod.Spec.Containers[0], podspec.Env{"LINK": "link"}, downward, objects{})
+			env, err := podspec.NewEnv(t.Context(), &pod.Spec.Containers[0], podspec.Env{"LINK": "link"}, downward, objects{}, nil)
 			got := strings.Join(env.List(), " ")
 			if err != nil {
 				got = err.Error()

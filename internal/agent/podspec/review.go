@@ -2,14 +2,15 @@ package podspec
 
 import (
 	"fmt"
-	"maps"
-	"os"
+	"iter"
+	"net/netip"
 	"reflect"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/runtime"
 )
 
 // Findings lists, by path, the fields of a pod that the node does not implement.
@@ -32,105 +33,82 @@ func (f *Findings) ignore(present bool, at, field string) {
 	}
 }
 
-// Review holds a pod against what the node implements. docs/node.md has the same list.
-func Review(pod *corev1.Pod) Findings {
+// Review holds a pod against what the node provides. docs/node.md has the same list.
+func Review(pod *corev1.Pod, info runtime.Info) Findings {
 	var f Findings
 	spec := &pod.Spec
-	f.refuse(spec.OS != nil && spec.OS.Name != corev1.Linux, "spec", "os")
-	f.refuse(!ptr.Deref(spec.HostUsers, true), "spec", "hostUsers")
-	f.refuse(ptr.Deref(spec.RuntimeClassName, "") != "", "spec", "runtimeClassName")
 	f.refuse(len(spec.ResourceClaims) > 0, "spec", "resourceClaims")
-	f.ignore(ptr.Deref(spec.ShareProcessNamespace, false), "spec", "shareProcessNamespace")
-	f.ignore(len(spec.EphemeralContainers) > 0, "spec", "ephemeralContainers")
-	if s := spec.SecurityContext; s != nil {
-		const at = "spec.securityContext"
-		f.profiles(at, s.SeccompProfile, s.AppArmorProfile, s.SELinuxOptions)
-		f.refuse(len(s.Sysctls) > 0, at, "sysctls")
-		f.refuse(ptr.Deref(s.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict, at, "supplementalGroupsPolicy")
+	if ptr.Deref(spec.RuntimeClassName, "") == "" { // another handler is checked as the sandbox is made
+		handler, _ := findHandler("", info.Handlers)
+		f.handler(pod, handler)
 	}
-	if spec.Resources != nil {
-		f.resources("spec.resources", spec.Resources)
+	if s := spec.SecurityContext; s != nil {
+		f.profiles("spec.securityContext", s.AppArmorProfile, s.SELinuxOptions, info)
 	}
 	for i := range spec.Volumes {
 		f.volume(fmt.Sprintf("spec.volumes[%d]", i), &spec.Volumes[i].VolumeSource)
 	}
-	for i := range spec.InitContainers {
-		f.container(fmt.Sprintf("spec.initContainers[%d]", i), pod, &spec.InitContainers[i])
+	for at, c := range located(pod) {
+		f.container(at, pod, c, info)
 	}
-	for i := range spec.Containers {
-		f.container(fmt.Sprintf("spec.containers[%d]", i), pod, &spec.Containers[i])
+	for i, c := range spec.EphemeralContainers {
+		// What cannot be enforced fails only this container, as it starts.
+		if s := c.SecurityContext; s != nil {
+			f.profiles(fmt.Sprintf("spec.ephemeralContainers[%d].securityContext", i), nil, s.SELinuxOptions, info)
+		}
 	}
 	return f
 }
 
-func (f *Findings) profiles(at string, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile, seLinux *corev1.SELinuxOptions) {
-	f.refuse(seccomp != nil && seccomp.Type == corev1.SeccompProfileTypeLocalhost, at, "seccompProfile")
-	f.refuse(appArmor != nil && appArmor.Type != corev1.AppArmorProfileTypeUnconfined, at, "appArmorProfile")
-	if seLinux != nil && *seLinux != (corev1.SELinuxOptions{}) {
-		// Portable manifests carry labels that mean nothing on a host without SELinux.
-		_, err := os.Stat("/sys/fs/selinux/enforce")
-		f.refuse(err == nil, at, "seLinuxOptions")
-		f.ignore(err != nil, at, "seLinuxOptions")
+// located yields a pod's init and main containers with their paths.
+func located(pod *corev1.Pod) iter.Seq2[string, *corev1.Container] {
+	return func(yield func(string, *corev1.Container) bool) {
+		for i := range pod.Spec.InitContainers {
+			if !yield(fmt.Sprintf("spec.initContainers[%d]", i), &pod.Spec.InitContainers[i]) {
+				return
+			}
+		}
+		for i := range pod.Spec.Containers {
+			if !yield(fmt.Sprintf("spec.containers[%d]", i), &pod.Spec.Containers[i]) {
+				return
+			}
+		}
 	}
 }
 
-func (f *Findings) resources(at string, r *corev1.ResourceRequirements) {
-	for _, name := range slices.Sorted(maps.Keys(r.Limits)) {
-		f.ignore(name != corev1.ResourceCPU && name != corev1.ResourceMemory, at, "limits["+string(name)+"]")
-	}
+func (f *Findings) profiles(at string, appArmor *corev1.AppArmorProfile, seLinux *corev1.SELinuxOptions, info runtime.Info) {
+	f.refuse(!info.AppArmor && confines(appArmor), at, "appArmorProfile")
+	// Portable manifests carry labels that mean nothing on a host without SELinux.
+	f.ignore(!info.SELinux && seLinux != nil && *seLinux != (corev1.SELinuxOptions{}), at, "seLinuxOptions")
+}
+
+func confines(p *corev1.AppArmorProfile) bool {
+	return p != nil && p.Type != corev1.AppArmorProfileTypeUnconfined
 }
 
 func (f *Findings) volume(at string, v *corev1.VolumeSource) {
-	switch {
-	case v.HostPath != nil, v.ConfigMap != nil, v.Secret != nil, v.DownwardAPI != nil:
-	case v.EmptyDir != nil:
-		inMemory := v.EmptyDir.Medium == corev1.StorageMediumMemory
-		f.refuse(!inMemory && v.EmptyDir.Medium != corev1.StorageMediumDefault, at, "emptyDir.medium")
-		f.ignore(!inMemory && v.EmptyDir.SizeLimit != nil, at, "emptyDir.sizeLimit")
-	case v.Projected != nil:
-		for i, source := range v.Projected.Sources {
-			at := fmt.Sprintf("%s.projected.sources[%d]", at, i)
-			f.refuse(source.ClusterTrustBundle != nil, at, "clusterTrustBundle")
-			f.refuse(source.PodCertificate != nil, at, "podCertificate")
-		}
-	default:
-		// There are some thirty other types, and releases add more.
-		for field, value := range reflect.ValueOf(*v).Fields() {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			f.refuse(!value.IsZero(), at, name)
-		}
+	if v.HostPath != nil || v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.EmptyDir != nil || v.Projected != nil || v.Image != nil {
+		return
+	}
+	// There are some thirty other types, and releases add more.
+	for field, value := range reflect.ValueOf(*v).Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		f.refuse(!value.IsZero(), at, name)
 	}
 }
 
-func (f *Findings) container(at string, pod *corev1.Pod, c *corev1.Container) {
+func (f *Findings) container(at string, pod *corev1.Pod, c *corev1.Container, info runtime.Info) {
 	f.refuse(len(c.VolumeDevices) > 0, at, "volumeDevices")
-	f.ignore(c.Stdin, at, "stdin")
-	f.ignore(c.StdinOnce, at, "stdinOnce")
-	f.ignore(c.TTY, at, "tty")
-	f.ignore(len(c.ResizePolicy) > 0, at, "resizePolicy")
-	f.ignore(c.Lifecycle != nil && c.Lifecycle.StopSignal != nil, at, "lifecycle.stopSignal")
-	f.resources(at+".resources", &c.Resources)
 	if s := c.SecurityContext; s != nil {
-		f.profiles(at+".securityContext", s.SeccompProfile, s.AppArmorProfile, s.SELinuxOptions)
-		f.ignore(ptr.Deref(s.ProcMount, "") == corev1.UnmaskedProcMount, at, "securityContext.procMount")
+		f.profiles(at+".securityContext", s.AppArmorProfile, s.SELinuxOptions, info)
 	}
-	annotation := corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix + c.Name
-	profile := pod.Annotations[annotation]
-	f.refuse(profile != "" && profile != corev1.DeprecatedAppArmorBetaProfileNameUnconfined, "metadata", "annotations["+annotation+"]")
-
+	f.refuse(!info.AppArmor && confines(annotatedAppArmor(pod, c)),
+		"metadata", "annotations["+corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name+"]")
 	for i, port := range c.Ports {
-		f.ignore(port.HostPort != 0 && !pod.Spec.HostNetwork, at, fmt.Sprintf("ports[%d].hostPort", i))
-	}
-	for i, v := range c.Env {
-		f.refuse(v.ValueFrom != nil && v.ValueFrom.FileKeyRef != nil, at, fmt.Sprintf("env[%d].valueFrom.fileKeyRef", i))
-	}
-	for i, rule := range c.RestartPolicyRules {
-		f.ignore(rule.Action != corev1.ContainerRestartRuleActionRestart, at, fmt.Sprintf("restartPolicyRules[%d]", i))
+		_, err := netip.ParseAddr(port.HostIP)
+		f.refuse(err != nil && port.HostIP != "" && port.HostPort > 0 && !pod.Spec.HostNetwork, at, fmt.Sprintf("ports[%d].hostIP", i))
 	}
 	for i, mount := range c.VolumeMounts {
-		at := fmt.Sprintf("%s.volumeMounts[%d]", at, i)
-		f.refuse(ptr.Deref(mount.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled, at, "recursiveReadOnly")
-		f.refuse(len(mount.BindMountOptions) > 0, at, "bindMountOptions")
-		f.ignore(ptr.Deref(mount.MountPropagation, corev1.MountPropagationNone) != corev1.MountPropagationNone, at, "mountPropagation")
+		f.refuse(len(mount.BindMountOptions) > 0, at, fmt.Sprintf("volumeMounts[%d].bindMountOptions", i))
 	}
 }
