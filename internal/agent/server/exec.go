@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -18,51 +17,72 @@ import (
 const streamIdleTimeout = 4 * time.Hour
 
 func (s *server) exec(w http.ResponseWriter, r *http.Request) {
-	options, err := remotecommand.NewOptions(r)
 	command := r.URL.Query()["command"]
-	if err == nil && len(command) == 0 {
-		err = errors.New("a command is required")
+	if len(command) == 0 {
+		http.Error(w, "a command is required", http.StatusBadRequest)
+		return
 	}
+	id, ok := s.findRunning(w, r)
+	if !ok {
+		return
+	}
+	serveSession(w, r, func(ctx context.Context, streams runtime.Streams) error {
+		code, err := s.runtime.Exec(ctx, id, command, streams)
+		if err == nil && code != 0 {
+			return utilexec.CodeExitError{Code: code, Err: fmt.Errorf("exit code %d", code)}
+		}
+		return err
+	})
+}
+
+func (s *server) attach(w http.ResponseWriter, r *http.Request) {
+	if id, ok := s.findRunning(w, r); ok {
+		serveSession(w, r, func(ctx context.Context, streams runtime.Streams) error { return s.runtime.Attach(ctx, id, streams) })
+	}
+}
+
+// findRunning looks up the request's running container, or answers the request and returns false.
+func (s *server) findRunning(w http.ResponseWriter, r *http.Request) (runtime.ContainerID, bool) {
+	t, ok := s.find(w, r)
+	if !ok {
+		return "", false
+	}
+	if len(t.attempts) == 0 || t.attempts[len(t.attempts)-1].Exit != nil {
+		http.Error(w, fmt.Sprintf("container %q in pod %q is not running", t.name, t.pod.Name), http.StatusBadRequest)
+		return "", false
+	}
+	return t.attempts[len(t.attempts)-1].ID, true
+}
+
+// session joins a client's streams to a process. Exec and attach share one protocol.
+type session func(context.Context, runtime.Streams) error
+
+func serveSession(w http.ResponseWriter, r *http.Request, run session) {
+	options, err := remotecommand.NewOptions(r)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	t, ok := s.find(w, r)
-	if !ok {
-		return
-	}
-	if len(t.attempts) == 0 || t.attempts[len(t.attempts)-1].Exit != nil {
-		http.Error(w, fmt.Sprintf("container %q in pod %q is not running", t.name, t.pod.Name), http.StatusBadRequest)
-		return
-	}
-
 	w, r, done := cancelOnHangUp(w, r)
 	defer done()
-	e := executor{s.runtime, t.attempts[len(t.attempts)-1].ID}
 	if wsstream.IsWebSocketRequestWithStreamCloseProtocol(r) {
-		serveWebSocketV5(w, r, e, command, options)
+		serveWebSocketV5(w, r, run, options)
 		return
 	}
-	remotecommand.ServeExec(w, r, e, t.pod.Name, string(t.pod.UID), t.name, command, options,
+	remotecommand.ServeExec(w, r, run, "", "", "", nil, options,
 		streamIdleTimeout, remotecommand.DefaultStreamCreationTimeout, remotecommand.SupportedStreamingProtocols)
 }
 
-// executor runs commands in one container.
-type executor struct {
-	runtime runtime.Runtime
-	id      runtime.ContainerID
-}
-
 // ExecInContainer implements remotecommand.Executor.
-func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, command []string,
+func (run session) ExecInContainer(ctx context.Context, _, _, _ string, _ []string,
 	stdin io.Reader, stdout, stderr io.WriteCloser, tty bool, resize <-chan remotecommand.TerminalSize, _ time.Duration,
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	request := runtime.Streams{Stdin: stdin, Stdout: stdout, Stderr: stderr, TTY: tty}
+	streams := runtime.Streams{Stdin: stdin, Stdout: stdout, Stderr: stderr, TTY: tty}
 	if resize != nil {
 		sizes := make(chan runtime.TerminalSize)
-		request.Resize = sizes
+		streams.Resize = sizes
 		go func() { // ends with the connection, which closes resize
 			defer close(sizes)
 			for size := range resize {
@@ -73,9 +93,5 @@ func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, command [
 			}
 		}()
 	}
-	code, err := e.runtime.Exec(ctx, e.id, command, request)
-	if err == nil && code != 0 {
-		return utilexec.CodeExitError{Code: code, Err: fmt.Errorf("exit code %d", code)}
-	}
-	return err
+	return run(ctx, streams)
 }

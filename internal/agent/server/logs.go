@@ -100,7 +100,7 @@ func parseLogRequest(query url.Values, now time.Time) (logRequest, error) {
 // logSource picks the attempt whose output is asked for.
 func (t target) logSource(previous bool) (runtime.ContainerID, error) {
 	var waiting *corev1.ContainerStateWaiting
-	for _, status := range slices.Concat(t.pod.Status.InitContainerStatuses, t.pod.Status.ContainerStatuses) {
+	for _, status := range slices.Concat(t.pod.Status.InitContainerStatuses, t.pod.Status.ContainerStatuses, t.pod.Status.EphemeralContainerStatuses) {
 		if status.Name == t.name {
 			waiting = status.State.Waiting
 		}

@@ -36,7 +36,20 @@ func (echoRuntime) Pod(context.Context, types.UID) (runtime.Pod, error) {
 	return runtime.Pod{Containers: []runtime.Container{
 		{ID: "app0", Name: "app", Exit: exit}, {ID: "app1", Name: "app"},
 		{ID: "crash0", Name: "crash", Exit: exit}, {ID: "crash1", Name: "crash", Exit: exit},
+		{ID: "debug0", Name: "debug"},
 	}}, nil
+}
+
+func (r echoRuntime) Pods(ctx context.Context) ([]runtime.Pod, error) {
+	pod, err := r.Pod(ctx, "")
+	pod.Name = "web"
+	return []runtime.Pod{pod, {Name: "finished"}}, err
+}
+
+func (echoRuntime) Attach(_ context.Context, id runtime.ContainerID, streams runtime.Streams) error {
+	fmt.Fprint(streams.Stdout, id, " ")
+	_, err := io.Copy(streams.Stdout, streams.Stdin)
+	return err
 }
 
 func (echoRuntime) Logs(ctx context.Context, id runtime.ContainerID, o runtime.LogOptions, w io.Writer) error {
@@ -74,6 +87,7 @@ func (r echoRuntime) Exec(ctx context.Context, id runtime.ContainerID, command [
 func start(t *testing.T) (string, echoRuntime) {
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app"}, {Name: "crash"}, {Name: "late"}}}}
 	pod.Namespace, pod.Name = "ns", "web"
+	pod.Spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: "debug"}}}
 	waiting := func(name, reason string) corev1.ContainerStatus {
 		return corev1.ContainerStatus{Name: name, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}
 	}
@@ -101,6 +115,10 @@ func TestRequests(t *testing.T) {
 		"/containerLogs/other/web/app":              `404 pod "web" does not exist`,
 		"/exec/ns/web/crash?output=1&command=ls":    `400 container "crash" in pod "web" is not running`,
 		"/exec/ns/web/app?output=1":                 "400 a command is required",
+		logs + "debug":                              "200 debug0",
+		"/attach/ns/web/crash?output=1":             `400 container "crash" in pod "web" is not running`,
+		"/portForward/ns/other":                     `404 pod "other" does not exist`,
+		"/runningpods/":                             `200 {"kind":"PodList","apiVersion":"v1","metadata":{},"items":[{"metadata":{"name":"web"},"spec":{"containers":[{"name":"app","resources":{}},{"name":"debug","resources":{}}]},"status":{}}]}`,
 		"/healthz":                                  "200 ok",
 	} {
 		response, err := http.Get(base + path)
@@ -136,7 +154,7 @@ func (q *oneSize) Next() (size *remotecommand.TerminalSize) {
 	return size
 }
 
-func TestExec(t *testing.T) {
+func TestExecAndAttach(t *testing.T) {
 	for name, dial := range map[string]func(*url.URL) (remotecommand.Executor, error){
 		"SPDY": func(u *url.URL) (remotecommand.Executor, error) {
 			return remotecommand.NewSPDYExecutor(&rest.Config{}, http.MethodPost, u)
@@ -147,8 +165,8 @@ func TestExec(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			base, rt := start(t)
-			run := func(ctx context.Context, query string, options remotecommand.StreamOptions) error {
-				u, _ := url.Parse(base + "/exec/ns/web/app?" + query)
+			run := func(ctx context.Context, target string, options remotecommand.StreamOptions) error {
+				u, _ := url.Parse(base + target)
 				executor, err := dial(u)
 				if err != nil {
 					return err
@@ -157,7 +175,7 @@ func TestExec(t *testing.T) {
 			}
 
 			var stdout, stderr bytes.Buffer
-			err := run(t.Context(), "command=cat&command=a+b&input=1&output=1&error=1",
+			err := run(t.Context(), "/exec/ns/web/app?command=cat&command=a+b&input=1&output=1&error=1",
 				remotecommand.StreamOptions{Stdin: strings.NewReader("hello"), Stdout: &stdout, Stderr: &stderr})
 			if exit, _ := errors.AsType[exec.CodeExitError](err); exit.Code != 3 || stdout.String() != "hello" || stderr.String() != "app1[cat a b]" {
 				t.Errorf("got %q, %q, %v", &stdout, &stderr, err)
@@ -165,14 +183,20 @@ func TestExec(t *testing.T) {
 
 			stdout.Reset()
 			sizes := &oneSize{&remotecommand.TerminalSize{Width: 80, Height: 24}}
-			err = run(t.Context(), "command=size&output=1&tty=1", remotecommand.StreamOptions{Stdout: &stdout, Tty: true, TerminalSizeQueue: sizes})
+			err = run(t.Context(), "/exec/ns/web/app?command=size&output=1&tty=1", remotecommand.StreamOptions{Stdout: &stdout, Tty: true, TerminalSizeQueue: sizes})
 			if err != nil || stdout.String() != "{80 24}" {
 				t.Errorf("with a terminal, got %q, %v", &stdout, err)
 			}
 
+			stdout.Reset()
+			err = run(t.Context(), "/attach/ns/web/debug?input=1&output=1", remotecommand.StreamOptions{Stdin: strings.NewReader("hi"), Stdout: &stdout})
+			if err != nil || stdout.String() != "debug0 hi" {
+				t.Errorf("attached, got %q, %v", &stdout, err)
+			}
+
 			ctx, leave := context.WithCancel(t.Context())
 			go func() { <-rt.hanging; leave() }()
-			_ = run(ctx, "command=hang&output=1", remotecommand.StreamOptions{Stdout: io.Discard})
+			_ = run(ctx, "/exec/ns/web/app?command=hang&output=1", remotecommand.StreamOptions{Stdout: io.Discard})
 			select {
 			case <-rt.hungUp:
 			case <-time.After(time.Minute):

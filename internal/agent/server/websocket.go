@@ -16,7 +16,7 @@ import (
 
 // serveWebSocketV5 serves the protocol that kubectl tries first. The library's
 // ServeExec stops at version 4, in which a client cannot close stdin.
-func serveWebSocketV5(w http.ResponseWriter, r *http.Request, e executor, command []string, options *remotecommand.Options) {
+func serveWebSocketV5(w http.ResponseWriter, r *http.Request, run session, options *remotecommand.Options) {
 	channel := func(wanted bool, direction wsstream.ChannelType) wsstream.ChannelType {
 		if !wanted {
 			return wsstream.IgnoreChannel
@@ -54,7 +54,7 @@ func serveWebSocketV5(w http.ResponseWriter, r *http.Request, e executor, comman
 	if options.TTY {
 		resize = decodeSizes(streams[remotecommand.StreamResize])
 	}
-	err = e.ExecInContainer(r.Context(), "", "", "", command, stdin, stdout, stderr, options.TTY, resize, 0)
+	err = run.ExecInContainer(r.Context(), "", "", "", nil, stdin, stdout, stderr, options.TTY, resize, 0)
 	_ = json.NewEncoder(streams[remotecommand.StreamErr]).Encode(execStatus(err)) // fails only if the client has left
 }
 
