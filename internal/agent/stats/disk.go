@@ -1,0 +1,122 @@
+package stats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// PodDisk is what a pod keeps in files.
+type PodDisk struct {
+	// Containers holds the latest attempt of each container, by name.
+	Containers map[string]runtime.DiskUsage
+	Volumes    []Volume
+}
+
+// Volume is what one of a pod's volumes holds.
+type Volume struct {
+	Name          string
+	Bytes, Inodes uint64
+	Filesystem    Filesystem
+	// Ephemeral is set if it counts as the pod's ephemeral storage.
+	Ephemeral bool
+	// Claim names the PersistentVolumeClaim behind it, if any.
+	Claim string
+}
+
+// Space is an amount of a file system.
+type Space struct{ Bytes, Inodes uint64 }
+
+// Layers returns what the containers have written to the image file system.
+func (d PodDisk) Layers() (s Space) {
+	for _, c := range d.Containers {
+		s.Bytes += c.LayerBytes
+		s.Inodes += c.LayerInodes
+	}
+	return s
+}
+
+// Local returns what logs and volumes take of the node's file system.
+func (d PodDisk) Local() (s Space) {
+	for _, c := range d.Containers {
+		s.Bytes += c.LogBytes
+	}
+	for _, v := range d.Volumes {
+		if v.Ephemeral {
+			s.Bytes += v.Bytes
+			s.Inodes += v.Inodes
+		}
+	}
+	return s
+}
+
+// Total returns the pod's ephemeral storage.
+func (d PodDisk) Total() Space {
+	layers, local := d.Layers(), d.Local()
+	return Space{layers.Bytes + local.Bytes, layers.Inodes + local.Inodes}
+}
+
+// PodDisk walks a pod's files, which is slow. After an error it returns what it could count.
+func (m *Meter) PodDisk(ctx context.Context, pod *corev1.Pod) (PodDisk, error) {
+	observed, err := runtime.Observe(ctx, m.config.Runtime, pod.UID)
+	errs := []error{err}
+	latest := map[string]runtime.ContainerID{}
+	for _, c := range observed.Containers {
+		latest[c.Name] = c.ID
+	}
+	disk := PodDisk{Containers: map[string]runtime.DiskUsage{}}
+	for name, id := range latest {
+		if disk.Containers[name], err = m.config.Runtime.DiskUsage(ctx, id); err != nil && !errors.Is(err, runtime.ErrNotFound) {
+			errs = append(errs, fmt.Errorf("container %s: %w", name, err))
+		}
+	}
+	for i := range pod.Spec.Volumes {
+		spec := &pod.Spec.Volumes[i]
+		if m.config.Machine == nil || spec.HostPath != nil || spec.Image != nil {
+			continue
+		}
+		volume, err := m.config.Machine.measure(ctx, pod, spec)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // it is not set up
+		}
+		disk.Volumes = append(disk.Volumes, volume)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("volume %s: %w", spec.Name, err))
+		}
+	}
+	return disk, errors.Join(errs...)
+}
+
+func (m *Machine) measure(ctx context.Context, pod *corev1.Pod, spec *corev1.Volume) (Volume, error) {
+	v := Volume{Name: spec.Name, Ephemeral: spec.EmptyDir != nil && spec.EmptyDir.Medium == corev1.StorageMediumDefault}
+	path, _, err := m.Volume(pod.UID, spec)
+	if err != nil {
+		return v, err
+	}
+	if v.Filesystem, err = readFilesystem(path); err != nil {
+		return v, err
+	}
+	switch {
+	case spec.PersistentVolumeClaim != nil:
+		v.Claim = spec.PersistentVolumeClaim.ClaimName
+	case spec.Ephemeral != nil:
+		v.Claim = pod.Name + "-" + spec.Name
+	case spec.CSI == nil:
+		used, err := walk(ctx, path)
+		v.Bytes, v.Inodes = used.Bytes, used.Inodes
+		return v, err
+	}
+	// Attached storage may be vast or far away, so it is not walked.
+	used := v.Filesystem.used()
+	v.Bytes, v.Inodes = used.Bytes, used.Inodes
+	return v, nil
+}
+
+func (f Filesystem) used() Space {
+	return Space{minus(f.Bytes, f.FreeBytes), minus(f.Inodes, f.FreeInodes)}
+}
