@@ -52,6 +52,8 @@ func nodeRestriction(_ context.Context, attempt *registry.Attempt) error {
 		if forNode && subjectOf(object).CommonName != attempt.User.GetName() {
 			err = fmt.Errorf("can only create a node CSR with CN=%s", attempt.User.GetName())
 		}
+	case *certificatesv1.PodCertificateRequest:
+		err = restrictPodCertificate(node, object, attempt)
 	case *policyv1.Eviction:
 		if pod := store.Get[*corev1.Pod](attempt.Snapshot, attempt.Key); pod == nil || pod.Spec.NodeName != node {
 			err = errors.New("can only evict pods with spec.nodeName set to itself")
@@ -112,12 +114,13 @@ func restrictPod(self string, pod, old *corev1.Pod) error {
 		}
 		return nil
 	}
-	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; !mirror || pod.Spec.NodeName != self {
+	if !isMirror(pod) || pod.Spec.NodeName != self {
 		return errors.New("can only create mirror pods with spec.nodeName set to itself")
 	}
 	// Each of these would make the authorizer grant the node more.
 	references := authz.ReferencesOf(pod)
 	if pod.Spec.ServiceAccountName != "" || len(references.Secrets)+len(references.ConfigMaps)+len(pod.Spec.ResourceClaims) > 0 ||
+		projects(pod, func(p corev1.VolumeProjection) bool { return p.PodCertificate != nil || p.ClusterTrustBundle != nil }) ||
 		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
 		return errors.New("can not create pods that refer to other API objects")
 	}

@@ -121,7 +121,7 @@ func New(config Config) (*Agent, error) {
 		return nil, errors.New("a node needs a runtime and a folder")
 	}
 	machine, err := host.New(host.Config{
-		Client: config.Client.CoreV1(), Runtime: config.Runtime, Dir: config.Dir,
+		Client: config.Client.CoreV1(), Certificates: config.Client.CertificatesV1(), Runtime: config.Runtime, Dir: config.Dir,
 		RuntimeClasses: config.Client.NodeV1().RuntimeClasses(), SeccompDir: cmp.Or(config.SeccompDir, filepath.Join(config.Dir, "seccomp")),
 		Addresses: config.Addresses, Capacity: config.Capacity, Reserved: config.Reserved,
 		ClusterDNS: config.ClusterDNS, ClusterDomain: config.ClusterDomain, ResolvConf: config.ResolvConf,

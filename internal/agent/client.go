@@ -2,6 +2,7 @@ package agent
 
 import (
 	"k8s.io/apimachinery/pkg/runtime"
+	typedcertificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	typednodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
@@ -12,6 +13,7 @@ import (
 type Client interface {
 	CoreV1() typedcorev1.CoreV1Interface
 	NodeV1() typednodev1.NodeV1Interface
+	CertificatesV1() typedcertificatesv1.CertificatesV1Interface
 	CoordinationV1() typedcoordinationv1.CoordinationV1Interface
 }
 
@@ -34,6 +36,9 @@ func NewClient(config *rest.Config) (Client, error) {
 	if c.coordination, err = typedcoordinationv1.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
+	if c.certificates, err = typedcertificatesv1.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
 	if c.node, err = typednodev1.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
@@ -43,9 +48,11 @@ func NewClient(config *rest.Config) (Client, error) {
 type client struct {
 	core         typedcorev1.CoreV1Interface
 	node         typednodev1.NodeV1Interface
+	certificates typedcertificatesv1.CertificatesV1Interface
 	coordination typedcoordinationv1.CoordinationV1Interface
 }
 
 func (c client) CoreV1() typedcorev1.CoreV1Interface                         { return c.core }
 func (c client) NodeV1() typednodev1.NodeV1Interface                         { return c.node }
+func (c client) CertificatesV1() typedcertificatesv1.CertificatesV1Interface { return c.certificates }
 func (c client) CoordinationV1() typedcoordinationv1.CoordinationV1Interface { return c.coordination }

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	typedcertificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	typednodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
 	"k8s.io/utils/clock"
@@ -38,6 +39,8 @@ type Config struct {
 	ClusterDomain string
 	ResolvConf    string
 
+	Certificates typedcertificatesv1.CertificatesV1Interface
+
 	Clock clock.Clock
 	Log   *slog.Logger
 }
@@ -55,8 +58,8 @@ type Host struct {
 	services *services
 	watches  *watches
 
-	mu     sync.Mutex // guards tokens, but not the inner maps: each belongs to its pod's sync
-	tokens map[types.UID]map[tokenKey]token
+	mu          sync.Mutex // guards credentials, but not its values: each belongs to its pod's sync
+	credentials map[types.UID]*credentials
 }
 
 // Container is one attempt of a container, in its pod.
@@ -83,8 +86,8 @@ func New(config Config) (*Host, error) {
 
 	h := &Host{
 		config: config, capacity: capacity, allocatable: node.Allocatable(capacity, config.Reserved), info: info, runtime: config.Runtime.Info(),
-		volumes: volumes, services: newServices(), watches: newWatches(config.Client, config.Log),
-		tokens: map[types.UID]map[tokenKey]token{},
+		volumes: volumes, services: newServices(), watches: newWatches(config),
+		credentials: map[types.UID]*credentials{},
 	}
 	for _, address := range config.Addresses {
 		h.ips = append(h.ips, address.String())
@@ -116,7 +119,7 @@ func (h *Host) Review(pod *corev1.Pod) podspec.Findings { return podspec.Review(
 func (h *Host) Release(uid types.UID) error {
 	h.watches.leave(uid)
 	h.mu.Lock()
-	delete(h.tokens, uid)
+	delete(h.credentials, uid)
 	h.mu.Unlock()
 	if err := h.volumes.Remove(uid); err != nil {
 		return err

@@ -27,10 +27,10 @@ const (
 // when it calls changed, and at refresh unless that is zero.
 func (h *Host) SyncVolumes(ctx context.Context, pod *corev1.Pod, changed func()) (refresh time.Time, err error) {
 	h.mu.Lock()
-	if h.tokens[pod.UID] == nil {
-		h.tokens[pod.UID] = map[tokenKey]token{}
+	if h.credentials[pod.UID] == nil {
+		h.credentials[pod.UID] = &credentials{tokens: map[tokenKey]token{}, certificates: map[string]*certificate{}}
 	}
-	sources := &podSources{h, pod, changed, h.tokens[pod.UID]}
+	sources := &podSources{credentials: h.credentials[pod.UID], host: h, pod: pod, changed: changed}
 	h.mu.Unlock()
 
 	var errs []error
@@ -40,13 +40,12 @@ func (h *Host) SyncVolumes(ctx context.Context, pod *corev1.Pod, changed func())
 			errs = append(errs, fmt.Errorf("volume %q: %w", v.Name, err))
 		}
 	}
-	for _, t := range sources.tokens {
-		if refresh.IsZero() || t.refresh.Before(refresh) {
-			refresh = t.refresh
-		}
-	}
-	return refresh, errors.Join(errs...)
+	return sources.refresh, errors.Join(append(errs, sources.problems...)...)
 }
+
+// VolumePaths returns, by volume name, the folders that the node holds for a
+// pod. A hostPath and an image have none.
+func (h *Host) VolumePaths(pod *corev1.Pod) map[string]string { return h.volumes.Paths(pod) }
 
 func (h *Host) syncVolume(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, sources volume.Sources) error {
 	switch {
@@ -56,6 +55,8 @@ func (h *Host) syncVolume(ctx context.Context, pod *corev1.Pod, v *corev1.Volume
 		return h.volumes.EmptyDir(pod, v, cmp.Or(podspec.PodResources(pod).MemoryLimitBytes, h.capacity.Memory().Value()))
 	case volume.Projection(v) != nil:
 		return h.volumes.Project(ctx, v, h.downward(pod, nil), sources)
+	case v.Image != nil:
+		return nil // the runtime mounts it
 	default:
 		return errors.New("its type is not supported")
 	}
@@ -72,24 +73,36 @@ type token struct {
 	refresh time.Time
 }
 
-// podSources implements volume.Sources for one pod.
+// credentials is what was issued to one pod.
+type credentials struct {
+	tokens       map[tokenKey]token
+	certificates map[string]*certificate
+}
+
+// podSources implements volume.Sources for one sync of one pod.
 type podSources struct {
+	*credentials
 	host    *Host
 	pod     *corev1.Pod
 	changed func()
-	tokens  map[tokenKey]token
+
+	refresh time.Time
+	// problems are worth reporting, but keep no volume from being written.
+	problems []error
+}
+
+func (s *podSources) refreshAt(at time.Time) {
+	if s.refresh.IsZero() || at.Before(s.refresh) {
+		s.refresh = at
+	}
 }
 
 func (s *podSources) ConfigMap(ctx context.Context, name string) (*corev1.ConfigMap, error) {
-	object, err := s.host.watches.get(ctx, objectKey{configMaps, s.pod.Namespace, name}, s.pod.UID, s.changed)
-	configMap, _ := object.(*corev1.ConfigMap)
-	return configMap, err
+	return get[*corev1.ConfigMap](ctx, s.host.watches, objectKey{kind: configMaps, namespace: s.pod.Namespace, name: name}, s.pod.UID, s.changed)
 }
 
 func (s *podSources) Secret(ctx context.Context, name string) (*corev1.Secret, error) {
-	object, err := s.host.watches.get(ctx, objectKey{secrets, s.pod.Namespace, name}, s.pod.UID, s.changed)
-	secret, _ := object.(*corev1.Secret)
-	return secret, err
+	return get[*corev1.Secret](ctx, s.host.watches, objectKey{kind: secrets, namespace: s.pod.Namespace, name: name}, s.pod.UID, s.changed)
 }
 
 // Token returns a token bound to the pod. It is replaced after 80% of its life.
@@ -97,6 +110,7 @@ func (s *podSources) Token(ctx context.Context, projection *corev1.ServiceAccoun
 	key := tokenKey{projection.Audience, ptr.Deref(projection.ExpirationSeconds, 0)}
 	now := s.host.config.Clock.Now()
 	if t, ok := s.tokens[key]; ok && now.Before(t.refresh) {
+		s.refreshAt(t.refresh)
 		return t.value, nil
 	}
 
@@ -114,5 +128,6 @@ func (s *podSources) Token(ctx context.Context, projection *corev1.ServiceAccoun
 	}
 	age := answer.Status.ExpirationTimestamp.Sub(now) / 5 * 4
 	s.tokens[key] = token{answer.Status.Token, now.Add(min(max(age, minTokenAge), maxTokenAge))}
+	s.refreshAt(s.tokens[key].refresh)
 	return answer.Status.Token, nil
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -8,30 +9,39 @@ import (
 	"slices"
 	"sync"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+	typedcertificatesv1 "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/proa-project/proa/internal/agent/mirror"
 )
 
 const (
-	configMaps = "configmap"
-	secrets    = "secret"
+	configMaps          = "configmap"
+	secrets             = "secret"
+	trustBundles        = "clustertrustbundle"
+	certificateRequests = "podcertificaterequest"
 )
 
-// objectKey names a ConfigMap or a Secret.
-type objectKey struct{ kind, namespace, name string }
+// objectKey selects the objects of one watch.
+type objectKey struct {
+	kind, namespace, name string
+	// owner is the signer of trust bundles, or the node of a certificate request.
+	owner string
+}
 
 // watches follows the objects that volumes are made of. A node may not list
-// them, so there is one watch per object, shared by the pods that use it.
+// most of them, so there is one watch per object or signer, shared by the pods that use it.
 type watches struct {
-	client  typedcorev1.CoreV1Interface
-	log     *slog.Logger
-	running sync.WaitGroup
+	client       typedcorev1.CoreV1Interface
+	certificates typedcertificatesv1.CertificatesV1Interface
+	log          *slog.Logger
+	running      sync.WaitGroup
 
 	mu     sync.Mutex // guards the fields below and those of each watch
 	all    map[objectKey]*watch
@@ -39,18 +49,18 @@ type watches struct {
 }
 
 type watch struct {
-	stop   context.CancelFunc
-	listed chan struct{} // closed after the first list
-	object metav1.Object // nil while there is none
-	users  map[types.UID]func()
+	stop    context.CancelFunc
+	listed  chan struct{}            // closed after the first list
+	objects map[string]metav1.Object // by name
+	users   map[types.UID]func()
 }
 
-func newWatches(client typedcorev1.CoreV1Interface, log *slog.Logger) *watches {
-	return &watches{client: client, log: log, all: map[objectKey]*watch{}}
+func newWatches(config Config) *watches {
+	return &watches{client: config.Client, certificates: config.Certificates, log: config.Log, all: map[objectKey]*watch{}}
 }
 
-// get returns an object, and calls changed at each change until the pod leaves.
-func (ws *watches) get(ctx context.Context, key objectKey, pod types.UID, changed func()) (metav1.Object, error) {
+// list returns the objects of a key, and calls changed at each change until the pod leaves.
+func list[P metav1.Object](ctx context.Context, ws *watches, key objectKey, pod types.UID, changed func()) ([]P, error) {
 	w := ws.join(key, pod, changed)
 	if w == nil {
 		return nil, context.Canceled
@@ -58,14 +68,27 @@ func (ws *watches) get(ctx context.Context, key objectKey, pod types.UID, change
 	select {
 	case <-w.listed:
 	case <-ctx.Done():
-		return nil, fmt.Errorf("read %s %q: %w", key.kind, key.name, ctx.Err())
+		return nil, fmt.Errorf("read %s %q: %w", key.kind, cmp.Or(key.name, key.owner), ctx.Err())
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if w.object == nil {
-		return nil, apierrors.NewNotFound(corev1.Resource(key.kind), key.name)
+	objects := make([]P, 0, len(w.objects))
+	for _, object := range w.objects {
+		objects = append(objects, object.(P)) // the key's kind decides both
 	}
-	return w.object, nil
+	return objects, nil
+}
+
+// get is list for a key that has a name.
+func get[P metav1.Object](ctx context.Context, ws *watches, key objectKey, pod types.UID, changed func()) (object P, err error) {
+	objects, err := list[P](ctx, ws, key, pod, changed)
+	if err != nil {
+		return object, err
+	}
+	if len(objects) == 0 {
+		return object, apierrors.NewNotFound(corev1.Resource(key.kind), key.name)
+	}
+	return objects[0], nil
 }
 
 func (ws *watches) join(key objectKey, pod types.UID, changed func()) *watch {
@@ -86,26 +109,38 @@ func (ws *watches) join(key objectKey, pod types.UID, changed func()) *watch {
 }
 
 func (ws *watches) follow(ctx context.Context, key objectKey, w *watch) {
-	selector := fields.OneTermEqualSelector(metav1.ObjectNameField, key.name).String()
-	if key.kind == secrets {
-		mirror.Run[corev1.Secret](ctx, ws.log, ws.client.Secrets(key.namespace), selector, watchSink[*corev1.Secret]{ws, w})
-	} else {
-		mirror.Run[corev1.ConfigMap](ctx, ws.log, ws.client.ConfigMaps(key.namespace), selector, watchSink[*corev1.ConfigMap]{ws, w})
+	selector := fields.OneTermEqualSelector(metav1.ObjectNameField, key.name)
+	switch key.kind {
+	case configMaps:
+		mirror.Run[corev1.ConfigMap](ctx, ws.log, ws.client.ConfigMaps(key.namespace), selector.String(), watchSink[*corev1.ConfigMap]{ws, w})
+	case secrets:
+		mirror.Run[corev1.Secret](ctx, ws.log, ws.client.Secrets(key.namespace), selector.String(), watchSink[*corev1.Secret]{ws, w})
+	case trustBundles:
+		if key.owner != "" {
+			selector = fields.OneTermEqualSelector("spec.signerName", key.owner)
+		}
+		mirror.Run[certificatesv1.ClusterTrustBundle](ctx, ws.log, ws.certificates.ClusterTrustBundles(),
+			selector.String(), watchSink[*certificatesv1.ClusterTrustBundle]{ws, w})
+	case certificateRequests:
+		selector = fields.AndSelectors(selector, fields.OneTermEqualSelector("spec.nodeName", key.owner))
+		mirror.Run[certificatesv1.PodCertificateRequest](ctx, ws.log, ws.certificates.PodCertificateRequests(key.namespace),
+			selector.String(), watchSink[*certificatesv1.PodCertificateRequest]{ws, w})
 	}
 }
 
-func (ws *watches) update(w *watch, object metav1.Object) {
+// update edits a watch's objects, and tells its users if edit reports a change.
+func (ws *watches) update(w *watch, edit func() bool) {
 	var users []func()
 	ws.mu.Lock()
+	changed := edit()
 	select {
 	case <-w.listed:
-		if object == nil || w.object == nil || object.GetResourceVersion() != w.object.GetResourceVersion() {
+		if changed {
 			users = slices.Collect(maps.Values(w.users))
 		}
 	default:
-		close(w.listed) // its users are still waiting in get
+		close(w.listed) // its users are still waiting in list
 	}
-	w.object = object
 	ws.mu.Unlock()
 
 	for _, changed := range users {
@@ -117,7 +152,19 @@ func (ws *watches) update(w *watch, object metav1.Object) {
 func (ws *watches) leave(pod types.UID) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for key, w := range ws.all {
+	for key := range ws.all {
+		ws.drop(key, pod)
+	}
+}
+
+func (ws *watches) leaveOne(key objectKey, pod types.UID) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.drop(key, pod)
+}
+
+func (ws *watches) drop(key objectKey, pod types.UID) {
+	if w := ws.all[key]; w != nil {
 		if delete(w.users, pod); len(w.users) == 0 {
 			w.stop()
 			delete(ws.all, key)
@@ -140,13 +187,22 @@ type watchSink[P metav1.Object] struct {
 	watch   *watch
 }
 
-func (s watchSink[P]) Set(object P) { s.watches.update(s.watch, object) }
-func (s watchSink[P]) Delete(P)     { s.watches.update(s.watch, nil) }
+func (s watchSink[P]) Set(object P) {
+	s.watches.update(s.watch, func() bool { s.watch.objects[object.GetName()] = object; return true })
+}
+
+func (s watchSink[P]) Delete(object P) {
+	s.watches.update(s.watch, func() bool { delete(s.watch.objects, object.GetName()); return true })
+}
 
 func (s watchSink[P]) Replace(all []P) {
-	if len(all) == 0 {
-		s.watches.update(s.watch, nil)
-		return
+	objects := make(map[string]metav1.Object, len(all))
+	for _, object := range all {
+		objects[object.GetName()] = object
 	}
-	s.Set(all[0])
+	s.watches.update(s.watch, func() bool {
+		same := maps.EqualFunc(objects, s.watch.objects, func(a, b metav1.Object) bool { return a.GetResourceVersion() == b.GetResourceVersion() })
+		s.watch.objects = objects
+		return !same
+	})
 }

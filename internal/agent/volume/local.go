@@ -1,11 +1,13 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,7 +17,7 @@ import (
 )
 
 // EmptyDir makes an emptyDir volume, unless it exists. One in memory holds at
-// most its sizeLimit and at most memoryLimit bytes.
+// most its sizeLimit and at most memoryLimit bytes, which a later call may change.
 func (s *Store) EmptyDir(pod *corev1.Pod, v *corev1.Volume, memoryLimit int64) error {
 	path, _, err := s.Source(pod.UID, v)
 	if err != nil {
@@ -24,13 +26,8 @@ func (s *Store) EmptyDir(pod *corev1.Pod, v *corev1.Volume, memoryLimit int64) e
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	if v.EmptyDir.Medium == corev1.StorageMediumMemory {
-		if limit := v.EmptyDir.SizeLimit; limit != nil && limit.Sign() > 0 {
-			memoryLimit = min(memoryLimit, limit.Value())
-		}
-		if err := mountTmpfs(path, memoryLimit); err != nil {
-			return err
-		}
+	if err := mountMedium(pod, v.EmptyDir, path, memoryLimit); err != nil {
+		return err
 	}
 
 	// The mode it is made with marks a volume that is not set up yet. Any
@@ -51,6 +48,26 @@ func (s *Store) EmptyDir(pod *corev1.Pod, v *corev1.Volume, memoryLimit int64) e
 		}
 	}
 	return os.Chmod(path, mode)
+}
+
+func mountMedium(pod *corev1.Pod, v *corev1.EmptyDirVolumeSource, path string, memoryLimit int64) error {
+	var size int64
+	if v.SizeLimit != nil {
+		size = max(v.SizeLimit.Value(), 0)
+	}
+	switch {
+	case v.Medium == corev1.StorageMediumDefault:
+		return nil
+	case v.Medium == corev1.StorageMediumMemory:
+		return mountTmpfs(path, min(cmp.Or(size, memoryLimit), memoryLimit))
+	case v.Medium == corev1.StorageMediumHugePages || strings.HasPrefix(string(v.Medium), string(corev1.StorageMediumHugePagesPrefix)):
+		pageSize, err := hugePageSize(pod, v.Medium)
+		if err != nil {
+			return err
+		}
+		return mountHugePages(path, pageSize, size)
+	}
+	return fmt.Errorf("unknown storage medium %q", v.Medium)
 }
 
 func isEmpty(dir string) bool {

@@ -11,18 +11,46 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mountTmpfs mounts a tmpfs of mode 0700 on path, unless something is mounted
-// there. A size of zero leaves the kernel's default.
+const memoryFlags = unix.MS_NOSUID | unix.MS_NODEV
+
+// mountTmpfs mounts a tmpfs of mode 0700 on path, or resizes the one that is
+// there. A size of zero leaves the size to the kernel.
 func mountTmpfs(path string, size int64) error {
+	mounted, err := mountinfo.Mounted(path)
+	if err != nil {
+		return err
+	}
+	if !mounted {
+		return mount("tmpfs", path, memoryFlags, "mode=0700"+sizeOption(size))
+	}
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	if page := int64(os.Getpagesize()); size == 0 || int64(stat.Blocks) == (size+page-1)/page {
+		return nil
+	}
+	return mount("tmpfs", path, memoryFlags|unix.MS_REMOUNT, fmt.Sprintf("size=%d", size))
+}
+
+// mountHugePages mounts a hugetlbfs of mode 0700 on path, unless something is mounted there.
+func mountHugePages(path string, pageSize, size int64) error {
 	if mounted, err := mountinfo.Mounted(path); err != nil || mounted {
 		return err
 	}
-	options := "mode=0700"
-	if size > 0 {
-		options += fmt.Sprintf(",size=%d", size)
+	return mount("hugetlbfs", path, memoryFlags, fmt.Sprintf("mode=0700,pagesize=%d%s", pageSize, sizeOption(size)))
+}
+
+func sizeOption(size int64) string {
+	if size == 0 {
+		return ""
 	}
-	if err := unix.Mount("tmpfs", path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
-		return &fs.PathError{Op: "mount tmpfs", Path: path, Err: err}
+	return fmt.Sprintf(",size=%d", size)
+}
+
+func mount(kind, path string, flags uintptr, options string) error {
+	if err := unix.Mount(kind, path, kind, flags, options); err != nil {
+		return fmt.Errorf("mount a %s with %s: %w", kind, options, err)
 	}
 	return nil
 }

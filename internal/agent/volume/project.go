@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
@@ -22,6 +23,10 @@ import (
 type Sources interface {
 	podspec.Objects
 	Token(ctx context.Context, projection *corev1.ServiceAccountTokenProjection) (string, error)
+	// TrustBundles returns the bundle of that name, if any, or all of that signer.
+	TrustBundles(ctx context.Context, projection *corev1.ClusterTrustBundleProjection) ([]*certificatesv1.ClusterTrustBundle, error)
+	// Certificate is given an id, a file name that is unique to the source within its pod.
+	Certificate(ctx context.Context, id string, projection *corev1.PodCertificateProjection) (Certificate, error)
 }
 
 // Projection returns a ConfigMap, Secret, downwardAPI or projected volume in
@@ -51,8 +56,8 @@ func Projection(v *corev1.Volume) *corev1.ProjectedVolumeSource {
 // volume holds what it held before.
 func (s *Store) Project(ctx context.Context, v *corev1.Volume, downward podspec.Downward, sources Sources) error {
 	p := projector{spec: Projection(v), group: fsGroup(downward.Pod), files: map[string]file{}}
-	for _, source := range p.spec.Sources {
-		if err := p.addSource(ctx, source, downward, sources); err != nil {
+	for i, source := range p.spec.Sources {
+		if err := p.addSource(ctx, fmt.Sprintf("%s.%d", v.Name, i), source, downward, sources); err != nil {
 			return err
 		}
 	}
@@ -88,7 +93,7 @@ type projector struct {
 	files map[string]file
 }
 
-func (p *projector) addSource(ctx context.Context, source corev1.VolumeProjection, downward podspec.Downward, sources Sources) error {
+func (p *projector) addSource(ctx context.Context, id string, source corev1.VolumeProjection, downward podspec.Downward, sources Sources) error {
 	switch {
 	case source.ConfigMap != nil:
 		configMap, err := sources.ConfigMap(ctx, source.ConfigMap.Name)
@@ -116,6 +121,18 @@ func (p *projector) addSource(ctx context.Context, source corev1.VolumeProjectio
 
 	case source.DownwardAPI != nil:
 		return p.addFields(source.DownwardAPI.Items, downward)
+
+	case source.ClusterTrustBundle != nil:
+		bundles, err := sources.TrustBundles(ctx, source.ClusterTrustBundle)
+		if err != nil {
+			return err
+		}
+		return p.addBundles(source.ClusterTrustBundle, bundles)
+
+	case source.PodCertificate != nil:
+		certificate, err := sources.Certificate(ctx, id, source.PodCertificate)
+		p.addCertificate(source.PodCertificate, certificate)
+		return err
 	}
 	return nil
 }

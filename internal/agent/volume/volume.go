@@ -4,6 +4,7 @@
 //	pods/UID/subpaths/NAME.N    the Nth mount of a container, if it has a subPath
 //	pods/UID/NAME               a file for containers, such as the hosts file
 //	projected/UID/NAME          a volume whose content comes from the API
+//	projected/UID/.NAME         a secret that the agent keeps about the pod
 //
 // projected is one tmpfs for the whole node. Secrets thus never reach a disk,
 // and a pod adds nothing to the mount table, which every container start copies.
@@ -70,6 +71,20 @@ func (s *Store) Source(uid types.UID, v *corev1.Volume) (path string, readOnly b
 		path, err = s.path("projected", string(uid), v.Name)
 		return path, true, err
 	}
+}
+
+// Paths returns, by volume name, the folders that the store holds for a pod.
+// A hostPath and an image have none.
+func (s *Store) Paths(pod *corev1.Pod) map[string]string {
+	paths := map[string]string{}
+	for i := range pod.Spec.Volumes {
+		if v := &pod.Spec.Volumes[i]; v.EmptyDir != nil || Projection(v) != nil {
+			if path, _, err := s.Source(pod.UID, v); err == nil {
+				paths[v.Name] = path
+			}
+		}
+	}
+	return paths
 }
 
 // File returns the path of one of a pod's own files.

@@ -3,15 +3,18 @@ package volume_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/yaml"
@@ -63,6 +66,14 @@ func (sources) Secret(_ context.Context, name string) (*corev1.Secret, error) {
 
 func (sources) Token(context.Context, *corev1.ServiceAccountTokenProjection) (string, error) {
 	return "jwt", nil
+}
+
+func (sources) TrustBundles(context.Context, *corev1.ClusterTrustBundleProjection) ([]*certificatesv1.ClusterTrustBundle, error) {
+	return nil, nil
+}
+
+func (sources) Certificate(context.Context, string, *corev1.PodCertificateProjection) (volume.Certificate, error) {
+	return volume.Certificate{}, errors.New("no signer")
 }
 
 func must(t *testing.T, err error) {
@@ -191,6 +202,76 @@ func TestEmptyDirInMemory(t *testing.T) {
 	must(t, f.Remove(f.pod.UID))
 	if uids, err := f.Pods(); err != nil || len(uids) > 0 {
 		t.Errorf("the store still has %v, %v", uids, err)
+	}
+}
+
+func TestEmptyDirInMemoryFollowsAResize(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 4Mi}}]")
+	for _, step := range []struct{ limit, want int64 }{{1 << 20, 1 << 20}, {8 << 20, 4 << 20}, {2 << 20, 2 << 20}} {
+		must(t, f.EmptyDir(f.pod, f.volume, step.limit))
+		var disk unix.Statfs_t
+		if must(t, unix.Statfs(f.Paths(f.pod)["v"], &disk)); int64(disk.Blocks)*disk.Bsize != step.want {
+			t.Errorf("under a limit of %d it has %d blocks, want %d bytes", step.limit, disk.Blocks, step.want)
+		}
+		wantMode(t, f.path, fs.ModeDir|0o777, 0)
+	}
+}
+
+func TestEmptyDirOfHugePages(t *testing.T) {
+	const pod = "{containers: [{name: c, resources: {limits: {%s}}}], volumes: [{name: v, emptyDir: {medium: %s}}]}"
+	for medium, limits := range map[string]string{"HugePages": "hugepages-2Mi: 2Mi, hugepages-1Gi: 1Gi", "HugePages-1Gi": "hugepages-2Mi: 2Mi", "Tape": ""} {
+		f := newFixture(t, fmt.Sprintf(pod, limits, medium))
+		if err := f.EmptyDir(f.pod, f.volume, 0); !strings.Contains(fmt.Sprint(err), medium) {
+			t.Errorf("%s with limits of %q: got %v", medium, limits, err)
+		}
+	}
+	if _, err := os.Stat("/sys/kernel/mm/hugepages/hugepages-2048kB"); err != nil {
+		t.Skip("needs a kernel with huge pages of 2 MiB")
+	}
+	for _, medium := range []string{"HugePages", "HugePages-2Mi"} {
+		f := newFixture(t, fmt.Sprintf(pod, "hugepages-2Mi: 2Mi", medium))
+		must(t, f.EmptyDir(f.pod, f.volume, 0))
+		var disk unix.Statfs_t
+		if must(t, unix.Statfs(f.path, &disk)); disk.Type != unix.HUGETLBFS_MAGIC || disk.Bsize != 2<<20 {
+			t.Errorf("%s is of type %x with blocks of %d", medium, disk.Type, disk.Bsize)
+		}
+		wantMode(t, f.path, fs.ModeDir|0o777, 0)
+		must(t, f.Remove(f.pod.UID))
+	}
+}
+
+func TestSubPathSurvivesASwap(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, emptyDir: {}}]")
+	must(t, f.EmptyDir(f.pod, f.volume, 0))
+	outside := t.TempDir()
+	must(t, errors.Join(os.WriteFile(outside+"/private", nil, 0o600), os.Mkdir(f.path+"/sub", 0o755), os.Symlink(outside, f.path+"/link")))
+	ctx, stop := context.WithCancel(t.Context())
+	var container sync.WaitGroup
+	defer container.Wait()
+	defer stop()
+	container.Go(func() {
+		for ctx.Err() == nil {
+			_ = unix.Renameat2(unix.AT_FDCWD, f.path+"/sub", unix.AT_FDCWD, f.path+"/link", unix.RENAME_EXCHANGE)
+		}
+	})
+	for mounts := 0; mounts < 30; {
+		if target, err := f.SubPath(f.pod.UID, "app.0", f.path, "sub"); err == nil {
+			mounts++
+			if _, err := os.Stat(target + "/private"); err == nil {
+				t.Fatal("a folder outside the volume was mounted")
+			}
+		}
+	}
+}
+
+func TestItemsIgnorePlantedLinks(t *testing.T) {
+	f := newFixture(t, "volumes: [{name: v, configMap: {name: c, items: [{key: a, path: dir/a}]}}]")
+	outside := t.TempDir()
+	must(t, errors.Join(os.MkdirAll(f.path, 0o755), os.Symlink(outside, f.path+"/..data"), os.Symlink(outside, f.path+"/dir")))
+	must(t, f.project(t, sources{"a": "1"}))
+	wantFile(t, f.path+"/..data/dir/a", "1")
+	if escaped, err := os.ReadDir(outside); err != nil || len(escaped) > 0 {
+		t.Errorf("written outside the volume: %v, %v", escaped, err)
 	}
 }
 

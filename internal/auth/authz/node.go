@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -75,6 +76,9 @@ func nodeMay(snapshot *store.Snapshot, node string, a Access) bool {
 		return is("get")
 	case "certificates.k8s.io/certificatesigningrequests":
 		return reads || is("create")
+	case "certificates.k8s.io/podcertificaterequests":
+		request := store.Get[*certificatesv1.PodCertificateRequest](snapshot, store.Key{Namespace: a.Namespace, Name: a.Name})
+		return is("create") || (is("list", "watch") && a.Node == node) || (is("get") && request != nil && string(request.Spec.NodeName) == node)
 	case "authentication.k8s.io/tokenreviews", "authorization.k8s.io/subjectaccessreviews", "authorization.k8s.io/localsubjectaccessreviews":
 		return is("create")
 	case "/events", "events.k8s.io/events":

@@ -1,5 +1,5 @@
-// Package rootca publishes the cluster's root certificates in every namespace,
-// where pods mount them to verify the API server.
+// Package rootca publishes the cluster's root certificates in every namespace and
+// as a ClusterTrustBundle, for pods to verify the API server.
 package rootca
 
 import (

@@ -15,7 +15,7 @@ func clusterTrustBundle() *kinds.Kind {
 	signer := func(b *certificatesv1.ClusterTrustBundle) string { return b.Spec.SignerName }
 	return kinds.Define(kinds.Definition[*certificatesv1.ClusterTrustBundle]{
 		Names:    kinds.Names{GroupVersion: certificatesv1.SchemeGroupVersion, Plural: "clustertrustbundles"},
-		Behavior: kinds.Behavior{ValidateName: check.PathSegment, RequireResourceVersion: true, Inert: "it is not projected into pods"},
+		Behavior: kinds.Behavior{ValidateName: check.PathSegment, RequireResourceVersion: true},
 		Write:    kinds.Rules[*certificatesv1.ClusterTrustBundle]{Validate: check.With(validateBundle)},
 		Fields:   map[string]func(*certificatesv1.ClusterTrustBundle) string{"spec.signerName": signer},
 		Columns: []kinds.Column[*certificatesv1.ClusterTrustBundle]{

@@ -33,7 +33,7 @@ func podCertificateRequest() *kinds.Kind {
 	node := func(r *certificatesv1.PodCertificateRequest) string { return string(r.Spec.NodeName) }
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*certificatesv1.PodCertificateRequest]{
 		Names:    kinds.Names{GroupVersion: certificatesv1.SchemeGroupVersion, Plural: "podcertificaterequests", Namespaced: true},
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: "its certificate is not given to the pod"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Default: func(r *certificatesv1.PodCertificateRequest) {
 			kinds.FillPointer(&r.Spec.MaxExpirationSeconds, usualLife)
 		},
