@@ -1,7 +1,9 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -9,12 +11,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/runtime/record"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
-	"github.com/proa-project/proa/internal/safefs"
 )
 
 // reconnectPause is the wait between tries while no supervisor can be started.
@@ -47,7 +50,10 @@ func (r *Runtime) loadSandbox(ctx context.Context, uid types.UID) error {
 	dir := r.podDir(uid)
 	box, err := record.Read[sandbox](filepath.Join(dir, sandboxFile))
 	if record.IsLost(err) {
-		if err := r.release(ctx, uid); err != nil {
+		if err := r.tree.RemoveLost(uid); err != nil {
+			return err
+		}
+		if err := errors.Join(r.release(ctx, uid), r.logs.removeLost(podLogsDir, "_"+string(uid))); err != nil {
 			return err
 		}
 		return erase(dir)
@@ -58,20 +64,33 @@ func (r *Runtime) loadSandbox(ctx context.Context, uid types.UID) error {
 	if box.Boot != supervisor.BootID() || !namespacesExist(dir, box.Config) {
 		box.Ready, box.Addresses = false, nil
 	}
+	box.Cgroup = cmp.Or(box.Cgroup, r.untieredCgroup(uid))
 	r.sandboxes[uid] = box
-	return nil
+	if !box.Ready {
+		return nil
+	}
+	return r.tree.Adopt(box.Cgroup, box.Config.Resources)
+}
+
+// untieredCgroup returns the group of a pod whose record names none, as those of earlier versions do.
+func (l layout) untieredCgroup(uid types.UID) cgroup.Group {
+	return l.tree.Roots()[0].Child("pod" + string(uid))
 }
 
 func (r *Runtime) loadContainer(id runtime.ContainerID) error {
 	bundle := r.bundle(id)
 	saved, err := record.Read[containerRecord](bundle.Path(containerFile))
 	if record.IsLost(err) {
-		return r.eraseBundle(id) // the record precedes the process
+		// The record precedes the process.
+		return errors.Join(r.logs.removeLost(logLinksDir, "-"+string(id)+".log"), r.eraseBundle(id))
 	}
 	if err != nil {
 		return err
 	}
 	c := newContainer(id, saved)
+	if c.Cgroup == "" {
+		r.complete(c)
+	}
 	state, err := bundle.State()
 	if _, hasPod := r.sandboxes[c.Pod]; record.IsLost(err) || !hasPod {
 		return r.discard(c)
@@ -81,7 +100,15 @@ func (r *Runtime) loadContainer(id runtime.ContainerID) error {
 	}
 	r.containers[id] = c
 	r.observe(id, state)
-	return safefs.Unmount(bundle.Path(rootfsDir)) // in case the crash came right after the start
+	return r.clearStage(id) // in case the crash came right after the start
+}
+
+// complete adds what the records of earlier versions lack.
+func (r *Runtime) complete(c *container) {
+	c.Runc, c.Cgroup = r.host.runc, r.untieredCgroup(c.Pod).Container(string(c.id))
+	if spec, err := record.Read[specs.Spec](r.bundle(c.id).Path(specFile)); err == nil { // or it is being removed
+		c.User, c.Resources = userOf(&spec), cgroup.FromOCI(spec.Linux.Resources)
+	}
 }
 
 // watch applies exits until ctx ends, and replaces the supervisor when it dies.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 
 	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/runtime/image"
 )
 
@@ -22,4 +23,22 @@ type Config struct {
 	// Supervisor is a command that passes further arguments to supervisor.Main.
 	Supervisor []string
 	Log        *slog.Logger // nil for none
+
+	// CgroupDriver is empty for the host's own.
+	CgroupDriver cgroup.Driver
+	// Handlers maps what a RuntimeClass may name to an OCI runtime's program,
+	// which takes runc's arguments. "runc" is always there.
+	Handlers map[string]string
+	Logs     Logs
+}
+
+// Logs says where containers' output is kept, and how much.
+type Logs struct {
+	// Dir gets the folders pods and containers, as log collectors expect of
+	// /var/log. If it is empty, logs stay in the runtime's folder.
+	Dir string
+	// FileBytes is the size from which a file is rotated; zero for 10 MiB.
+	FileBytes int64
+	// Files is how many are kept of each container, and at least 2.
+	Files int
 }

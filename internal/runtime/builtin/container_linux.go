@@ -6,8 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,7 +17,6 @@ import (
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/runtime/logfile"
-	"github.com/proa-project/proa/internal/runtime/record"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 	"github.com/proa-project/proa/internal/safefs"
 )
@@ -37,6 +34,18 @@ type containerRecord struct {
 	Hash       string         `json:"hash"`
 	Image      runtime.Image  `json:"image"`
 	StopSignal syscall.Signal `json:"stopSignal"`
+
+	// Init marks PID 1 of a pod that shares its PID namespace, which is not listed.
+	Init    bool         `json:"init,omitempty"`
+	Runc    string       `json:"runc,omitempty"`
+	Cgroup  cgroup.Group `json:"cgroup,omitempty"`
+	Volumes []string     `json:"volumes,omitempty"`
+	Log     logfile.Log  `json:"log,omitzero"`
+	LogLink string       `json:"logLink,omitempty"`
+
+	// These change after the container is listed, under Runtime.mu.
+	User      *runtime.User     `json:"user,omitempty"`
+	Resources runtime.Resources `json:"resources"`
 }
 
 type container struct {
@@ -69,13 +78,12 @@ func (c *container) hasExited() bool {
 
 func (c *container) observed() runtime.Container {
 	observed := runtime.Container{ID: c.id, Name: c.Name, Attempt: c.Attempt, Hash: c.Hash, Image: c.Image, Started: c.state.Started}
+	observed.Volumes, observed.Resources, observed.User = c.Volumes, c.Resources, c.User
 	if c.state.Exit != nil {
 		observed.Exit = new(*c.state.Exit)
 	}
 	return observed
 }
-
-func (r *Runtime) cgroupOf(c *container) cgroup.Group { return r.podCgroup(c.Pod).Child(string(c.id)) }
 
 func (r *Runtime) container(id runtime.ContainerID) (*container, error) {
 	r.mu.Lock()
@@ -84,6 +92,14 @@ func (r *Runtime) container(id runtime.ContainerID) (*container, error) {
 		return c, nil
 	}
 	return nil, fmt.Errorf("container %s: %w", id, runtime.ErrNotFound)
+}
+
+func (r *Runtime) runningContainer(id runtime.ContainerID) (*container, error) {
+	c, err := r.container(id)
+	if err == nil && c.hasExited() {
+		return nil, fmt.Errorf("container %s is not running", id)
+	}
+	return c, err
 }
 
 func (r *Runtime) containersOf(uid types.UID) []*container {
@@ -98,76 +114,7 @@ func (r *Runtime) containersOf(uid types.UID) []*container {
 	return found
 }
 
-func (r *Runtime) StartContainer(ctx context.Context, uid types.UID, config runtime.ContainerConfig) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	box, _ := r.sandbox(uid)
-	if !box.Ready {
-		return fmt.Errorf("ready sandbox of pod %s: %w", uid, runtime.ErrNotFound)
-	}
-	c := newContainer(newContainerID(), containerRecord{
-		Pod: uid, Name: config.Name, Attempt: config.Attempt, Hash: config.Hash, Image: config.Image,
-	})
-	if err := r.prepare(c, box.Config, config); err != nil {
-		return errors.Join(err, r.eraseBundle(c.id))
-	}
-
-	// Listed before it starts, because its exit may be heard of first.
-	r.mu.Lock()
-	r.containers[c.id] = c
-	r.mu.Unlock()
-	bundle := r.bundle(c.id)
-	state, err := r.supervisor.Start(c.id, r.host.runc, r.cgroupOf(c))
-	if err != nil {
-		var unrecorded error
-		if state, unrecorded = bundle.State(); unrecorded != nil {
-			return errors.Join(err, r.discard(c))
-		}
-	}
-	r.observe(c.id, state)
-
-	// The container has its own mount now. Ours would slow every later start,
-	// which copies the host's mount table.
-	if err := safefs.Unmount(bundle.Path(rootfsDir)); err != nil {
-		r.log.Warn("Cannot unmount a started container's root", "error", err)
-	}
-	if state.Exit != nil && state.Exit.Reason == runtime.ReasonStartError {
-		return errors.New(state.Exit.Message)
-	}
-	return nil
-}
-
-// prepare makes a container's bundle.
-func (r *Runtime) prepare(c *container, pod runtime.SandboxConfig, config runtime.ContainerConfig) error {
-	contents, err := r.images.Contents(config.Image.ID)
-	if err != nil {
-		return err
-	}
-	if c.StopSignal, err = parseStopSignal(contents.Config.StopSignal); err != nil {
-		return err
-	}
-	bundle := r.bundle(c.id)
-	if err := os.Mkdir(string(bundle), 0o700); err != nil {
-		return err
-	}
-	if err := mountRootfs(bundle, contents.Layers); err != nil {
-		return err
-	}
-	spec, err := blueprint{
-		host: r.host, pod: pod, container: config, image: contents.Config,
-		podDir: r.podDir(pod.UID), rootfs: bundle.Path(rootfsDir), cgroup: r.cgroupOf(c),
-	}.spec()
-	if err != nil {
-		return err
-	}
-	if err := record.Write(bundle.Path(specFile), spec); err != nil {
-		return err
-	}
-	return record.Write(bundle.Path(containerFile), c.containerRecord)
-}
-
-// parseStopSignal reads an image's STOPSIGNAL: a number, or a name with or without SIG.
+// parseStopSignal reads a number, or a name with or without SIG.
 func parseStopSignal(text string) (syscall.Signal, error) {
 	const realtimeMin, realtimeMax = 34, 64 // as the C library numbers them
 	if text == "" {
@@ -185,7 +132,7 @@ func parseStopSignal(text string) (syscall.Signal, error) {
 	}
 	n, err := strconv.Atoi(name)
 	if err != nil && name != "" || base+n < 1 || base+n > realtimeMax {
-		return 0, fmt.Errorf("the image's stop signal %q is unknown", text)
+		return 0, fmt.Errorf("the stop signal %q is unknown", text)
 	}
 	return syscall.Signal(base + n), nil
 }
@@ -231,7 +178,10 @@ func (r *Runtime) RemoveContainer(_ context.Context, id runtime.ContainerID) err
 
 // discard deletes a container, however far it got.
 func (r *Runtime) discard(c *container) error {
-	if err := r.cgroupOf(c).Destroy(); err != nil {
+	if err := c.Cgroup.Destroy(); err != nil {
+		return err
+	}
+	if err := c.removeLog(); err != nil {
 		return err
 	}
 	if err := r.eraseBundle(c.id); err != nil {
@@ -243,25 +193,19 @@ func (r *Runtime) discard(c *container) error {
 	return nil
 }
 
-func (r *Runtime) eraseBundle(id runtime.ContainerID) error {
-	bundle := r.bundle(id)
-	if err := safefs.Unmount(bundle.Path(rootfsDir)); err != nil {
+func (l layout) eraseBundle(id runtime.ContainerID) error {
+	if err := l.clearStage(id); err != nil {
 		return err
 	}
-	err := safefs.RemoveAll(string(bundle))
-	if errors.Is(err, safefs.ErrMountPoint) { // runc, when killed, can leave a mount of its own
-		return erase(string(bundle))
+	// The bundle goes last, as it is what a later process finds.
+	for _, dir := range []string{l.openStage(id), string(l.bundle(id))} {
+		err := safefs.RemoveAll(dir)
+		if errors.Is(err, safefs.ErrMountPoint) { // runc, when killed, can leave a mount of its own
+			err = erase(dir)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
-}
-
-func (r *Runtime) Logs(ctx context.Context, id runtime.ContainerID, options runtime.LogOptions, w io.Writer) error {
-	c, err := r.container(id)
-	if err != nil {
-		return err
-	}
-	options.Follow = options.Follow && !c.hasExited()
-	return logfile.Copy(ctx, w, string(r.bundle(id)), options, func(ctx context.Context, past logfile.Position) (bool, error) {
-		return r.supervisor.Await(ctx, id, past)
-	})
+	return nil
 }

@@ -3,7 +3,6 @@ package builtin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -35,12 +34,10 @@ const (
 // Exec runs runc in the foreground, as a child of this process: unlike a
 // container, a command has no reason to outlive the caller's streams.
 func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, command []string, streams runtime.Streams) (int, error) {
-	c, err := r.container(id)
+	c, err := r.runningContainer(id)
 	switch {
 	case err != nil:
 		return 0, err
-	case c.hasExited():
-		return 0, fmt.Errorf("container %s is not running", id)
 	case len(command) == 0:
 		return 0, errors.New("no command to run")
 	}
@@ -55,8 +52,8 @@ func (r *Runtime) Exec(ctx context.Context, id runtime.ContainerID, command []st
 	if err := writeProcess(processFile, bundle, command, streams.TTY); err != nil {
 		return 0, err
 	}
-	runc := supervisor.Runc{Bundle: bundle, Prefix: filepath.Join(scratch, "exec")}
-	cmd := exec.Command(r.host.runc, runc.Args("exec", "--process", processFile)...)
+	runc := supervisor.Runc{Bundle: bundle, Prefix: filepath.Join(scratch, "exec"), Cgroup: c.Cgroup}
+	cmd := exec.Command(c.Runc, runc.Args("exec", "--process", processFile)...)
 	cmd.Env = []string{}
 	// Out of our session, runc does not pass our Ctrl-C on to the command.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -95,7 +92,7 @@ func writeProcess(path string, bundle supervisor.Bundle, command []string, tty b
 	process := spec.Process
 	process.Args, process.Terminal = command, tty
 	if tty && !slices.ContainsFunc(process.Env, func(v string) bool { return strings.HasPrefix(v, "TERM=") }) {
-		process.Env = append(process.Env, "TERM=xterm")
+		process.Env = append(process.Env, defaultTerminal)
 	}
 	return record.Write(path, process)
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,8 +15,10 @@ import (
 	"sync"
 
 	"github.com/moby/sys/capability"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/supervisor/idle"
 )
 
 // maxOpenFiles caps a container's limit, since some programs loop over all of it.
@@ -25,6 +27,10 @@ const maxOpenFiles = 1 << 20
 // host is what this machine allows containers.
 type host struct {
 	runc, runcVersion string
+	// handlers maps each handler to its OCI runtime.
+	handlers                map[string]string
+	userNamespaces, seLinux bool
+	appArmor                appArmor
 	// capabilities lists those we hold; a container can be given no others.
 	capabilities []string
 	openFiles    uint64
@@ -42,16 +48,24 @@ func Check() error {
 }
 
 func findRunc() (string, error) {
-	// Debian puts it in /usr/sbin, which is not on every PATH.
-	for _, name := range []string{"runc", "/usr/local/sbin/runc", "/usr/sbin/runc"} {
-		if path, err := exec.LookPath(name); err == nil {
+	path, err := findProgram("runc")
+	if err != nil {
+		return "", errors.New("runc is not installed: install it with `apt-get install runc` or `dnf install runc`")
+	}
+	return path, nil
+}
+
+// findProgram also looks in sbin, where Debian puts runc, and which is not on every PATH.
+func findProgram(name string) (string, error) {
+	for _, dir := range []string{"", "/usr/local/sbin/", "/usr/sbin/", "/sbin/"} {
+		if path, err := exec.LookPath(dir + name); err == nil {
 			return filepath.Abs(path)
 		}
 	}
-	return "", errors.New("runc is not installed: install it with `apt-get install runc` or `dnf install runc`")
+	return "", fmt.Errorf("%s is not installed", name)
 }
 
-func inspectHost(ctx context.Context, log *slog.Logger) (*host, error) {
+func inspectHost(ctx context.Context, handlers map[string]string, log *slog.Logger) (*host, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("containers need root: run this with sudo")
 	}
@@ -65,6 +79,10 @@ func inspectHost(ctx context.Context, log *slog.Logger) (*host, error) {
 	}
 	firstLine, _, _ := strings.Cut(string(banner), "\n")
 	h := &host{runc: runc, runcVersion: firstLine[strings.LastIndex(firstLine, " ")+1:], minOOMScore: -1000, log: log}
+	h.userNamespaces, h.seLinux, h.appArmor.parser = hasUserNamespaces(), enforcesSELinux(), findAppArmorParser()
+	if err := h.findHandlers(handlers); err != nil {
+		return nil, err
+	}
 
 	for _, c := range capability.ListKnown() {
 		if held, _ := capability.GetBound(c); held { // an error means the kernel lacks it
@@ -94,31 +112,56 @@ func (h *host) warnOnce(message string) {
 	}
 }
 
-// hostDevices lists the device files that a privileged container gets.
-func hostDevices() ([]specs.LinuxDevice, error) {
-	ownedByContainer := []string{"/dev/pts", "/dev/ptmx", "/dev/shm", "/dev/mqueue", "/dev/console"}
-	var devices []specs.LinuxDevice
-	err := filepath.WalkDir("/dev", func(path string, entry fs.DirEntry, err error) error {
-		var stat unix.Stat_t
-		switch {
-		case err != nil && !errors.Is(err, fs.ErrNotExist):
-			return err
-		case err != nil:
-		case slices.Contains(ownedByContainer, path):
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-		case entry.Type()&fs.ModeDevice != 0 && unix.Lstat(path, &stat) == nil:
-			kind := "b"
-			if entry.Type()&fs.ModeCharDevice != 0 {
-				kind = "c"
-			}
-			devices = append(devices, specs.LinuxDevice{
-				Path: path, Type: kind, Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev)),
-				FileMode: new(fs.FileMode(stat.Mode).Perm()), UID: &stat.Uid, GID: &stat.Gid,
-			})
+// describe lists the handlers. Only of runc is it known that it can join a user namespace.
+func (h *host) describe() []runtime.Handler {
+	var handlers []runtime.Handler
+	for _, name := range slices.Sorted(maps.Keys(h.handlers)) {
+		handlers = append(handlers, runtime.Handler{
+			Name: name, RecursiveReadOnly: kernelIsAtLeast(5, 12), UserNamespaces: h.userNamespaces && h.handlers[name] == h.runc,
+		})
+	}
+	return handlers
+}
+
+// program returns the OCI runtime for a pod, if there is one that can run it.
+func (h *host) program(pod runtime.SandboxConfig) (string, error) {
+	program, ok := h.handlers[pod.Handler]
+	switch {
+	case !ok:
+		return "", fmt.Errorf("this node has no runtime handler %q", pod.Handler)
+	case pod.Users != nil && (!h.userNamespaces || program != h.runc):
+		return "", errors.New("a pod with a user namespace needs runc, and Linux 6.3 or later with user namespaces turned on")
+	}
+	return program, nil
+}
+
+func (h *host) findHandlers(programs map[string]string) (err error) {
+	h.handlers = map[string]string{"": h.runc, "runc": h.runc}
+	for name, program := range programs {
+		if h.handlers[name], err = findProgram(program); err != nil {
+			return fmt.Errorf("runtime handler %q: %w", name, err)
 		}
-		return nil
-	})
-	return devices, err
+	}
+	return nil
+}
+
+func kernelIsAtLeast(major, minor int) bool {
+	var name unix.Utsname
+	var version [2]int
+	if unix.Uname(&name) == nil {
+		_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &version[0], &version[1]) // unreadable counts as old
+	}
+	return slices.Compare(version[:], []int{major, minor}) >= 0
+}
+
+// hasUserNamespaces asks for Linux 6.3, whose tmpfs is the first with idmapped mounts.
+func hasUserNamespaces() bool {
+	limit, err := os.ReadFile("/proc/sys/user/max_user_namespaces")
+	_, unsupported := idle.Program()
+	return err == nil && string(limit) != "0\n" && unsupported == nil && kernelIsAtLeast(6, 3)
+}
+
+func enforcesSELinux() bool {
+	mode, _ := os.ReadFile("/sys/fs/selinux/enforce") // missing without SELinux
+	return string(mode) == "1"
 }

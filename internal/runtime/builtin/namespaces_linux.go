@@ -6,11 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	goruntime "runtime"
+	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/supervisor/idle"
 )
 
 // namespace is a kind of namespace that a pod's containers share. A bind mount
@@ -25,6 +27,8 @@ var (
 	netNamespace = namespace{"net", unix.CLONE_NEWNET, specs.NetworkNamespace}
 	utsNamespace = namespace{"uts", unix.CLONE_NEWUTS, specs.UTSNamespace}
 	ipcNamespace = namespace{"ipc", unix.CLONE_NEWIPC, specs.IPCNamespace}
+	// A thread cannot enter a user namespace, so ownNamespaces leaves this one out.
+	userNamespace = namespace{"user", unix.CLONE_NEWUSER, specs.UserNamespace}
 )
 
 func (n namespace) pin(podDir string) string { return filepath.Join(podDir, n.file) }
@@ -43,8 +47,24 @@ func ownNamespaces(config runtime.SandboxConfig) []namespace {
 	return own
 }
 
+// pinnedNamespaces returns all that are mounted in a pod's folder.
+func pinnedNamespaces(config runtime.SandboxConfig) []namespace {
+	if config.Users != nil {
+		return append(ownNamespaces(config), userNamespace)
+	}
+	return ownNamespaces(config)
+}
+
+// rootID returns the host's ID for the pod's root user and group.
+func rootID(config runtime.SandboxConfig) int {
+	if config.Users == nil {
+		return 0
+	}
+	return int(config.Users.First)
+}
+
 func namespacesExist(podDir string, config runtime.SandboxConfig) bool {
-	for _, n := range ownNamespaces(config) {
+	for _, n := range pinnedNamespaces(config) {
 		var stat unix.Statfs_t
 		if unix.Statfs(n.pin(podDir), &stat) != nil || stat.Type != unix.NSFS_MAGIC {
 			return false
@@ -54,16 +74,14 @@ func namespacesExist(podDir string, config runtime.SandboxConfig) bool {
 }
 
 func makeNamespaces(podDir string, config runtime.SandboxConfig) error {
-	own := ownNamespaces(config)
-	return inNewNamespaces(own, func() error {
-		for _, n := range own {
-			if err := os.WriteFile(n.pin(podDir), nil, 0o600); err != nil {
-				return err
-			}
-			if err := mount(n.current(), n.pin(podDir), "", unix.MS_BIND, ""); err != nil {
-				return err
-			}
+	enter, groups := create, "0 2147483647"
+	if users := config.Users; users != nil {
+		if err := makeUserNamespace(podDir, config); err != nil {
+			return err
 		}
+		enter, groups = join, fmt.Sprint(users.First, users.First+users.Count-1)
+	}
+	return inNamespaces(podDir, ownNamespaces(config), enter, func() error {
 		if config.HostNetwork {
 			return nil
 		}
@@ -73,13 +91,58 @@ func makeNamespaces(podDir string, config runtime.SandboxConfig) error {
 		// Images count on what other runtimes allow: low ports and ping without
 		// root. Where /proc/sys is read-only, the kernel's stricter defaults stay.
 		_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
-		_ = os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0)
+		_ = os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte(groups), 0)
 		return raiseLoopback()
 	})
 }
 
-// inNewNamespaces runs work on a thread that has new namespaces of these kinds.
-func inNewNamespaces(kinds []namespace, work func() error) error {
+// makeUserNamespace makes the pod's other namespaces with it, so that it owns
+// them. That takes a process, for a moment.
+func makeUserNamespace(podDir string, config runtime.SandboxConfig) error {
+	ids := []syscall.SysProcIDMap{{HostID: rootID(config), Size: int(config.Users.Count)}}
+	attributes := &syscall.SysProcAttr{UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true}
+	for _, n := range pinnedNamespaces(config) {
+		attributes.Cloneflags |= uintptr(n.flag)
+	}
+	founder, err := idle.Start(attributes, nil)
+	if err != nil {
+		return err
+	}
+	for _, n := range pinnedNamespaces(config) {
+		err = errors.Join(err, n.keep(fmt.Sprintf("/proc/%d/ns/%s", founder.Pid, n.file), podDir))
+	}
+	founder.Drop()
+	_, waitErr := founder.Wait()
+	return errors.Join(err, waitErr)
+}
+
+func (n namespace) keep(source, podDir string) error {
+	if err := os.WriteFile(n.pin(podDir), nil, 0o600); err != nil {
+		return err
+	}
+	return mount(source, n.pin(podDir), "", unix.MS_BIND, "")
+}
+
+// create moves this thread to a new namespace, and makes that the pod's.
+func create(n namespace, podDir string) error {
+	if err := unix.Unshare(n.flag); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	return n.keep(n.current(), podDir)
+}
+
+// join moves this thread to the pod's namespace.
+func join(n namespace, podDir string) error {
+	pin, err := os.Open(n.pin(podDir))
+	if err != nil {
+		return err
+	}
+	defer pin.Close()
+	return os.NewSyscallError("setns", unix.Setns(int(pin.Fd()), n.flag))
+}
+
+// inNamespaces runs work on a thread that has entered namespaces of these kinds.
+func inNamespaces(podDir string, kinds []namespace, enter func(namespace, string) error, work func() error) error {
 	result := make(chan error)
 	go func() {
 		goruntime.LockOSThread()
@@ -91,8 +154,8 @@ func inNewNamespaces(kinds []namespace, work func() error) error {
 					return err
 				}
 				homes = append(homes, home)
-				if err := unix.Unshare(n.flag); err != nil {
-					return os.NewSyscallError("unshare", err)
+				if err := enter(n, podDir); err != nil {
+					return err
 				}
 			}
 			return work()

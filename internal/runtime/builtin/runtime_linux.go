@@ -3,7 +3,6 @@ package builtin
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,11 +21,13 @@ import (
 	"github.com/proa-project/proa/internal/runtime/image"
 	"github.com/proa-project/proa/internal/runtime/record"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
+	"github.com/proa-project/proa/internal/safefs"
 )
 
 const (
-	formatVersion = 1
-	podsDir       = "pods"
+	formatVersion   = 1
+	podsDir         = "pods"
+	supervisorGroup = "supervisor"
 )
 
 // Runtime runs pods on this machine.
@@ -37,14 +38,18 @@ type Runtime struct {
 	images     *image.Store
 	network    runtime.Network
 	supervisor *supervisor.Client
+	logs       Logs
 	log        *slog.Logger
 
 	stopWatching context.CancelFunc
 	watching     sync.WaitGroup
 
+	removal sync.Mutex // held while an image is removed
+
 	mu         sync.Mutex // guards what follows, and each container's state; never held for I/O
 	sandboxes  map[types.UID]sandbox
 	containers map[runtime.ContainerID]*container
+	condemned  string // the image that is being removed
 	changed    func(types.UID)
 }
 
@@ -53,11 +58,11 @@ var _ runtime.Runtime = (*Runtime)(nil)
 // layout names a runtime's folders and cgroups.
 type layout struct {
 	dir  string
-	root cgroup.Group
+	tree *cgroup.Tree
 }
 
 // lockLayout claims an existing folder for this process.
-func lockLayout(dir string) (layout, *flock.Flock, error) {
+func lockLayout(dir string, driver cgroup.Driver) (layout, *flock.Flock, error) {
 	dir, err := filepath.Abs(dir)
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir) // one folder, one root cgroup
@@ -65,17 +70,25 @@ func lockLayout(dir string) (layout, *flock.Flock, error) {
 	if err != nil {
 		return layout{}, nil, err
 	}
+	tree, err := cgroup.NewTree(dir, driver)
+	if err != nil {
+		return layout{}, nil, err
+	}
 	lock := flock.New(filepath.Join(dir, "lock"))
 	if locked, err := lock.TryLock(); !locked {
 		return layout{}, nil, cmp.Or(err, fmt.Errorf("%s is in use: stop the node that runs there first", dir))
 	}
-	sum := sha256.Sum256([]byte(dir))
-	return layout{dir: dir, root: cgroup.Group(fmt.Sprintf("/proa-%x", sum[:6]))}, lock, nil
+	return layout{dir: dir, tree: tree}, lock, nil
 }
 
 func (l layout) podDir(uid types.UID) string { return filepath.Join(l.dir, podsDir, string(uid)) }
 
-func (l layout) podCgroup(uid types.UID) cgroup.Group { return l.root.Child("pod" + string(uid)) }
+// openStages is a folder that the root of a user namespace can reach.
+func (l layout) openStages() string { return filepath.Join("/run", string(l.tree.Roots()[0])) }
+
+func (l layout) openStage(id runtime.ContainerID) string {
+	return filepath.Join(l.openStages(), string(id))
+}
 
 func (l layout) bundle(id runtime.ContainerID) supervisor.Bundle {
 	return supervisor.BundleOf(l.dir, id)
@@ -85,14 +98,19 @@ func (l layout) bundle(id runtime.ContainerID) supervisor.Bundle {
 // pods that are there. The context bounds only the opening.
 func Open(ctx context.Context, config Config) (*Runtime, error) {
 	log := cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	host, err := inspectHost(ctx, log)
+	host, err := inspectHost(ctx, config.Handlers, log)
 	if err != nil {
 		return nil, err
+	}
+	if config.Logs.Dir != "" { // the supervisor has another working folder
+		if config.Logs.Dir, err = filepath.Abs(config.Logs.Dir); err != nil {
+			return nil, err
+		}
 	}
 	if err := record.InitDir(config.Dir, formatVersion, podsDir, supervisor.BundlesDir); err != nil {
 		return nil, err
 	}
-	layout, lock, err := lockLayout(config.Dir)
+	layout, lock, err := lockLayout(config.Dir, config.CgroupDriver)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +118,7 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 		err := fmt.Errorf("%s has a comma in its path, which runc cannot take: choose another data folder", layout.dir)
 		return nil, errors.Join(err, lock.Close())
 	}
-	client, err := supervisor.NewClient(layout.dir, config.Supervisor, layout.root.Child("supervisor"))
+	client, err := supervisor.NewClient(layout.dir, config.Supervisor, layout.tree.Root().Child(supervisorGroup))
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
@@ -108,7 +126,7 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 	watchCtx, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	r := &Runtime{
 		layout: layout, lock: lock, host: host, supervisor: client, log: log,
-		images: config.Images, network: config.Network, stopWatching: stopWatching,
+		images: config.Images, network: config.Network, logs: config.Logs, stopWatching: stopWatching,
 		sandboxes:  map[types.UID]sandbox{},
 		containers: map[runtime.ContainerID]*container{},
 		changed:    func(types.UID) {},
@@ -134,21 +152,16 @@ func (r *Runtime) Close() error {
 	r.watching.Wait()
 	var err error
 	if r.supervisor.Close() && len(r.uids()) == 0 {
-		err = r.root.Destroy()
+		err = errors.Join(r.tree.Destroy(), safefs.RemoveAll(r.openStages()))
 	}
 	return errors.Join(err, r.lock.Close())
 }
 
 func (r *Runtime) Info() runtime.Info {
-	return runtime.Info{Name: "proa", Version: "runc-" + r.host.runcVersion}
-}
-
-func (r *Runtime) Image(_ context.Context, name string) (runtime.Image, error) {
-	return r.images.Lookup(name)
-}
-
-func (r *Runtime) PullImage(ctx context.Context, name string, credentials []runtime.Credential) (runtime.Image, error) {
-	return r.images.Pull(ctx, name, credentials)
+	return runtime.Info{
+		Name: "proa", Version: "runc-" + r.host.runcVersion, Handlers: r.host.describe(),
+		ImageDir: r.dir, AppArmor: r.host.appArmor.parser != "", SELinux: r.host.seLinux,
+	}
 }
 
 func (r *Runtime) Notify(changed func(types.UID)) {
@@ -182,10 +195,10 @@ func (r *Runtime) Pod(_ context.Context, uid types.UID) (runtime.Pod, error) {
 	}
 	pod := runtime.Pod{
 		UID: uid, Namespace: box.Config.Namespace, Name: box.Config.Name,
-		Ready: box.Ready, Addresses: slices.Clone(box.Addresses),
+		Ready: r.isReady(box), Addresses: slices.Clone(box.Addresses), Resources: box.Config.Resources,
 	}
 	for _, c := range r.containers {
-		if c.Pod == uid && c.started() {
+		if c.Pod == uid && c.started() && !c.Init {
 			pod.Containers = append(pod.Containers, c.observed())
 		}
 	}
@@ -196,10 +209,10 @@ func (r *Runtime) Pod(_ context.Context, uid types.UID) (runtime.Pod, error) {
 }
 
 // Reset stops the pods and the supervisor of the runtime in config.Dir, and
-// removes their cgroups, mounts and records. No node may be running there. It
+// removes their cgroups, mounts, logs and records. No node may be running there. It
 // uses only Dir and, unless that is nil, Network.
 func Reset(ctx context.Context, config Config) error {
-	l, lock, err := lockLayout(config.Dir)
+	l, lock, err := lockLayout(config.Dir, "")
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
@@ -212,14 +225,26 @@ func Reset(ctx context.Context, config Config) error {
 	}
 
 	// The supervisor goes first, so that it does not clean up beside us.
-	if err := errors.Join(l.root.Child("supervisor").Destroy(), l.root.Destroy()); err != nil {
+	for _, root := range l.tree.Roots() {
+		err = errors.Join(err, root.Child(supervisorGroup).Destroy())
+	}
+	if err := errors.Join(err, l.tree.Destroy()); err != nil {
 		return err
 	}
-	if config.Network != nil {
-		pods, _ := os.ReadDir(filepath.Join(l.dir, podsDir)) // missing after an earlier reset
-		for _, pod := range pods {
-			err = errors.Join(err, config.Network.Detach(ctx, types.UID(pod.Name())))
+	bundles, _ := os.ReadDir(filepath.Join(l.dir, supervisor.BundlesDir)) // missing after an earlier reset
+	for _, entry := range bundles {
+		id := runtime.ContainerID(entry.Name())
+		saved, _ := record.Read[containerRecord](l.bundle(id).Path(containerFile)) // without one, there is no log
+		err = errors.Join(err, saved.removeLog(), l.clearStage(id))
+	}
+	pods, _ := os.ReadDir(filepath.Join(l.dir, podsDir))
+	for _, entry := range pods {
+		uid := types.UID(entry.Name())
+		box, _ := record.Read[sandbox](filepath.Join(l.podDir(uid), sandboxFile))
+		err = errors.Join(err, box.removeLogs())
+		if config.Network != nil {
+			err = errors.Join(err, config.Network.Detach(ctx, uid))
 		}
 	}
-	return errors.Join(err, erase(filepath.Join(l.dir, podsDir)), erase(filepath.Join(l.dir, supervisor.BundlesDir)))
+	return errors.Join(err, erase(l.openStages()), erase(filepath.Join(l.dir, podsDir)), erase(filepath.Join(l.dir, supervisor.BundlesDir)))
 }

@@ -1,17 +1,18 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/runtime/record"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 	"github.com/proa-project/proa/internal/safefs"
@@ -26,6 +27,8 @@ type sandbox struct {
 	Ready     bool                  `json:"ready"`
 	Boot      string                `json:"boot"`
 	Addresses []netip.Addr          `json:"addresses,omitempty"`
+	Cgroup    cgroup.Group          `json:"cgroup,omitempty"`
+	LogDir    string                `json:"logDir,omitempty"`
 }
 
 func (r *Runtime) sandbox(uid types.UID) (sandbox, bool) {
@@ -33,6 +36,20 @@ func (r *Runtime) sandbox(uid types.UID) (sandbox, bool) {
 	defer r.mu.Unlock()
 	box, ok := r.sandboxes[uid]
 	return box, ok
+}
+
+// isReady needs r.mu. A shared PID namespace ends with its first process.
+func (r *Runtime) isReady(box sandbox) bool {
+	return box.Ready && (!box.Config.SharePID || box.Config.HostPID || r.initOf(box) != nil)
+}
+
+func (r *Runtime) readySandbox(uid types.UID) (sandbox, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if box := r.sandboxes[uid]; r.isReady(box) {
+		return box, nil
+	}
+	return sandbox{}, fmt.Errorf("ready sandbox of pod %s: %w", uid, runtime.ErrNotFound)
 }
 
 func (r *Runtime) saveSandbox(box sandbox) error {
@@ -45,13 +62,27 @@ func (r *Runtime) saveSandbox(box sandbox) error {
 	return nil
 }
 
+// check refuses a sandbox before anything is made for it.
+func (r *Runtime) check(config runtime.SandboxConfig) error {
+	if !isFileName(string(config.UID)) {
+		return fmt.Errorf("pod UID %q cannot name a folder", config.UID)
+	}
+	for _, sysctl := range config.Sysctls {
+		if _, err := sysctlPath(sysctl.Name, config); err != nil {
+			return err
+		}
+	}
+	_, err := r.host.program(config)
+	return err
+}
+
 func (r *Runtime) StartSandbox(ctx context.Context, config runtime.SandboxConfig) error {
 	uid := config.UID
-	if uid == "" || uid[0] == '.' || strings.Contains(string(uid), "/") {
-		return fmt.Errorf("pod UID %q cannot name a folder", uid)
-	}
-	if box, _ := r.sandbox(uid); box.Ready {
+	if _, err := r.readySandbox(uid); err == nil {
 		return nil
+	}
+	if err := r.check(config); err != nil {
+		return err
 	}
 	if err := r.StopSandbox(ctx, uid); err != nil {
 		return err
@@ -59,50 +90,56 @@ func (r *Runtime) StartSandbox(ctx context.Context, config runtime.SandboxConfig
 	if err := os.MkdirAll(r.podDir(uid), 0o700); err != nil {
 		return err
 	}
-	box := sandbox{Config: config, Boot: supervisor.BootID()}
+	earlier, _ := r.sandbox(uid)
+	box := sandbox{
+		Config: config, Boot: supervisor.BootID(),
+		Cgroup: r.tree.Pod(uid, config.QOS), LogDir: cmp.Or(earlier.LogDir, r.logs.podDir(config)),
+	}
 	err := r.saveSandbox(box)
 	if err == nil {
-		box.Addresses, err = r.build(ctx, config)
+		box.Addresses, err = r.build(ctx, box)
 	}
 	if err == nil {
 		box.Ready = true
 		err = r.saveSandbox(box)
 	}
 	if err != nil {
-		return errors.Join(err, r.release(context.WithoutCancel(ctx), uid))
+		return errors.Join(err, r.StopSandbox(context.WithoutCancel(ctx), uid))
 	}
 	return nil
 }
 
-// build makes a sandbox's cgroup, mounts and network.
-func (r *Runtime) build(ctx context.Context, config runtime.SandboxConfig) ([]netip.Addr, error) {
-	dir := r.podDir(config.UID)
-	if err := r.podCgroup(config.UID).Create(config.Resources); err != nil {
+// build makes a sandbox's cgroup, mounts, network and first process.
+func (r *Runtime) build(ctx context.Context, box sandbox) (addresses []netip.Addr, err error) {
+	config, dir := box.Config, r.podDir(box.Config.UID)
+	if err := r.tree.Create(box.Cgroup, config.Resources); err != nil {
 		return nil, err
 	}
 	if err := makeNamespaces(dir, config); err != nil {
 		return nil, fmt.Errorf("make the pod's namespaces: %w", err)
 	}
 	if !config.HostIPC {
-		if err := mountShm(filepath.Join(dir, shmDir)); err != nil {
+		if err := mountShm(filepath.Join(dir, shmDir), config); err != nil {
 			return nil, err
 		}
 	}
-	if config.HostNetwork {
-		return nil, nil
+	if !config.HostNetwork {
+		if addresses, err = r.network.Attach(ctx, config, netNamespace.pin(dir)); err != nil {
+			return nil, fmt.Errorf("attach the pod to the network: %w", err)
+		}
 	}
-	addresses, err := r.network.Attach(ctx, config, netNamespace.pin(dir))
-	if err != nil {
-		return nil, fmt.Errorf("attach the pod to the network: %w", err)
+	if err := setSysctls(dir, config); err != nil {
+		return nil, err
+	}
+	if config.SharePID && !config.HostPID {
+		return addresses, r.startInit(box)
 	}
 	return addresses, nil
 }
 
-// release undoes build, or any part of it.
+// release undoes the network and mounts of build, or any part of them. The
+// cgroup must go first: a process that lives on must keep its address.
 func (r *Runtime) release(ctx context.Context, uid types.UID) error {
-	if err := r.podCgroup(uid).Destroy(); err != nil {
-		return err // a process that lives on must keep its address
-	}
 	if err := r.network.Detach(ctx, uid); err != nil {
 		return fmt.Errorf("detach the pod from the network: %w", err)
 	}
@@ -115,7 +152,11 @@ func (r *Runtime) StopSandbox(ctx context.Context, uid types.UID) error {
 		return nil
 	}
 	for _, c := range r.containersOf(uid) {
-		if err := r.StopContainer(ctx, c.id, 0); err != nil {
+		err := r.StopContainer(ctx, c.id, 0)
+		if err == nil && c.Init {
+			err = r.discard(c)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -125,11 +166,15 @@ func (r *Runtime) StopSandbox(ctx context.Context, uid types.UID) error {
 			return err
 		}
 	}
+	if err := r.tree.Remove(box.Cgroup); err != nil {
+		return err
+	}
 	return r.release(ctx, uid)
 }
 
 func (r *Runtime) RemovePod(ctx context.Context, uid types.UID) error {
-	if _, ok := r.sandbox(uid); !ok {
+	box, ok := r.sandbox(uid)
+	if !ok {
 		return nil
 	}
 	if err := r.StopSandbox(ctx, uid); err != nil {
@@ -139,6 +184,9 @@ func (r *Runtime) RemovePod(ctx context.Context, uid types.UID) error {
 		if err := r.discard(c); err != nil {
 			return err
 		}
+	}
+	if err := box.removeLogs(); err != nil {
+		return err
 	}
 	if err := safefs.RemoveAll(r.podDir(uid)); err != nil {
 		return err

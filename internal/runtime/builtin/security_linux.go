@@ -3,6 +3,7 @@ package builtin
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -32,6 +33,8 @@ var (
 		/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug
 		/proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware`)
 	readOnlyPaths = strings.Fields(`/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger`)
+
+	allCapabilities = []corev1.Capability{"ALL"}
 )
 
 // confine applies the container's security context.
@@ -46,17 +49,45 @@ func (b blueprint) confine(spec *specs.Spec) (err error) {
 	}
 	spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: granted, Permitted: granted, Effective: granted}
 	spec.Process.NoNewPrivileges = security.NoNewPrivileges
-	// runc adds the harmless devices, such as /dev/null, to this rule.
-	spec.Linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: security.Privileged, Access: "rwm"}}
-	if security.Privileged {
-		spec.Linux.Devices, err = hostDevices()
+	if spec.Process.ApparmorProfile, err = b.host.appArmor.profile(security); err != nil {
 		return err
 	}
-	spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = maskedPaths, readOnlyPaths
-	if security.Seccomp.Kind == runtime.RuntimeDefault {
-		spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec) // depends on the capabilities
+	if err := b.checkSELinux(); err != nil || security.Privileged {
+		return err
 	}
+	if !security.UnmaskedProc {
+		spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = maskedPaths, readOnlyPaths
+	}
+	spec.Linux.Seccomp, err = seccompFilter(security.Seccomp, spec)
 	return err
+}
+
+// checkSELinux refuses labels where they would protect something. Portable
+// manifests carry them to hosts on which they mean nothing.
+func (b blueprint) checkSELinux() error {
+	if labels := b.container.Security.SELinux; b.host.seLinux && labels != nil && *labels != (corev1.SELinuxOptions{}) {
+		return errors.New("the built-in runtime cannot apply seLinuxOptions: use a CRI runtime on this host")
+	}
+	return nil
+}
+
+// seccompFilter depends on the capabilities in spec.
+func seccompFilter(profile runtime.Profile, spec *specs.Spec) (*specs.LinuxSeccomp, error) {
+	switch profile.Kind {
+	case runtime.RuntimeDefault:
+		return seccomp.GetDefaultProfile(spec)
+	case runtime.Localhost:
+		text, err := os.ReadFile(profile.Local)
+		if err != nil {
+			return nil, fmt.Errorf("seccomp profile: %w", err)
+		}
+		filter, err := seccomp.LoadProfile(strings.TrimPrefix(string(text), "\ufeff"), spec)
+		if err != nil || filter == nil || filter.DefaultAction == "" { // runc would take that for no filter
+			return nil, fmt.Errorf("seccomp profile %s: %w", profile.Local, cmp.Or(err, errors.New("it has no defaultAction")))
+		}
+		return filter, nil
+	}
+	return nil, nil
 }
 
 // capabilities applies ALL before single names, and drops after additions.
@@ -129,6 +160,9 @@ func (b blueprint) user() (specs.User, error) {
 	}
 	// The primary group is listed too, or a set-GID program could shed it.
 	gids := []uint32{resolved.GID}
+	if security.StrictGroups {
+		account.Sgids = nil
+	}
 	for _, gid := range account.Sgids {
 		gids = append(gids, uint32(gid))
 	}

@@ -10,13 +10,15 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 )
 
-const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const (
+	defaultPath     = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	defaultTerminal = "TERM=xterm"
+)
 
 // blueprint is all that goes into a container's OCI specification.
 type blueprint struct {
@@ -26,7 +28,13 @@ type blueprint struct {
 	image     v1.Config
 
 	podDir, rootfs string
-	cgroup         cgroup.Group
+	// pids is a PID namespace to join, if any.
+	pids   string
+	cgroup cgroup.Group
+}
+
+func (r *Runtime) blueprint(c *container, box sandbox, s *stage, config runtime.ContainerConfig) blueprint {
+	return blueprint{host: r.host, pod: box.Config, container: config, podDir: r.podDir(c.Pod), rootfs: s.rootfs(), cgroup: c.Cgroup}
 }
 
 func (b blueprint) spec() (*specs.Spec, error) {
@@ -39,23 +47,34 @@ func (b blueprint) spec() (*specs.Spec, error) {
 		return nil, err
 	}
 	spec := &specs.Spec{
-		Version: specs.Version,
-		Root:    &specs.Root{Path: b.rootfs, Readonly: b.container.Security.ReadOnlyRoot},
-		Mounts:  b.mounts(),
+		Version:     specs.Version,
+		Root:        &specs.Root{Path: b.rootfs, Readonly: b.container.Security.ReadOnlyRoot},
+		Mounts:      b.mounts(),
+		Annotations: b.container.Annotations,
 		Process: &specs.Process{
 			Args:        args,
+			Terminal:    b.container.TTY,
 			Env:         b.env(),
 			Cwd:         path.Join("/", cmp.Or(b.container.WorkingDir, b.image.WorkingDir)),
 			Rlimits:     []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: b.host.openFiles, Hard: b.host.openFiles}},
 			OOMScoreAdj: new(b.oomScore()),
 		},
 		Linux: &specs.Linux{
-			Namespaces:  b.namespaces(),
-			CgroupsPath: string(b.cgroup),
-			Resources:   resources,
+			Namespaces:        b.namespaces(),
+			CgroupsPath:       b.cgroup.OCIPath(),
+			Sysctl:            ociSysctls(b.pod),
+			RootfsPropagation: rootPropagation(b.container.Mounts),
+			Resources:         resources,
 		},
 	}
-	return spec, b.confine(spec)
+	if users := b.pod.Users; users != nil {
+		ids := []specs.LinuxIDMapping{{HostID: users.First, Size: users.Count}}
+		spec.Linux.UIDMappings, spec.Linux.GIDMappings = ids, ids
+	}
+	if err := b.confine(spec); err != nil {
+		return nil, err
+	}
+	return spec, b.addDevices(spec)
 }
 
 // args drops the image's arguments along with its command.
@@ -73,7 +92,11 @@ func (b blueprint) args() []string {
 func (b blueprint) env() []string {
 	var env []string
 	index := map[string]int{}
-	for _, variable := range slices.Concat([]string{defaultPath}, b.image.Env, []string{"HOSTNAME=" + b.pod.Hostname}, b.container.Env) {
+	defaults := []string{defaultPath}
+	if b.container.TTY {
+		defaults = append(defaults, defaultTerminal)
+	}
+	for _, variable := range slices.Concat(defaults, b.image.Env, []string{"HOSTNAME=" + b.pod.Hostname}, b.container.Env) {
 		name, _, _ := strings.Cut(variable, "=")
 		if i, ok := index[name]; ok {
 			env[i] = variable
@@ -84,15 +107,8 @@ func (b blueprint) env() []string {
 	return env
 }
 
-// oomScore has the kernel kill pods in the order of their quality of service.
 func (b blueprint) oomScore() int {
-	score := 1000
-	switch b.pod.QOS {
-	case corev1.PodQOSGuaranteed:
-		score = -997
-	case corev1.PodQOSBurstable:
-		score = 999
-	}
+	score := b.container.OOMScoreAdj
 	if score < b.host.minOOMScore {
 		b.host.warnOnce("Without CAP_SYS_RESOURCE, Guaranteed pods get no more protection from the OOM killer than Proa itself")
 	}
@@ -102,12 +118,12 @@ func (b blueprint) oomScore() int {
 func (b blueprint) namespaces() []specs.LinuxNamespace {
 	namespaces := []specs.LinuxNamespace{{Type: specs.MountNamespace}}
 	if !b.pod.HostPID {
-		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace})
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace, Path: b.pids})
 	}
 	if cgroup.Unified() && !b.container.Security.Privileged {
 		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	}
-	for _, n := range ownNamespaces(b.pod) {
+	for _, n := range pinnedNamespaces(b.pod) {
 		namespaces = append(namespaces, specs.LinuxNamespace{Type: n.oci, Path: n.pin(b.podDir)})
 	}
 	return namespaces
@@ -144,18 +160,4 @@ func (b blueprint) mounts() []specs.Mount {
 	}
 	slices.SortStableFunc(volumes, func(a, b specs.Mount) int { return cmp.Compare(a.Destination, b.Destination) })
 	return append(mounts, volumes...)
-}
-
-func bind(m runtime.Mount) specs.Mount {
-	return specs.Mount{
-		Type: "bind", Source: m.Source, Destination: path.Join("/", m.Target),
-		Options: []string{"rbind", "rprivate", access(m.ReadOnly)},
-	}
-}
-
-func access(readOnly bool) string {
-	if readOnly {
-		return "ro"
-	}
-	return "rw"
 }

@@ -121,3 +121,18 @@ func OCIResources(r runtime.Resources) (*specs.LinuxResources, error) {
 	}
 	return oci, nil
 }
+
+// FromOCI returns the CPU and memory settings that OCIResources was given, as
+// nearly as the kernel's units tell.
+func FromOCI(oci *specs.LinuxResources) (r runtime.Resources) {
+	if shares := *oci.CPU.Shares; shares > minShares {
+		r.CPURequestMillis = int64((shares*1000 + 1023) / 1024)
+	}
+	if oci.CPU.Quota != nil {
+		r.CPULimitMillis = *oci.CPU.Quota / (period / 1000)
+	}
+	if oci.Memory.Limit != nil {
+		r.MemoryLimitBytes = *oci.Memory.Limit
+	}
+	return r
+}

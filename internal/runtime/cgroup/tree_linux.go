@@ -63,7 +63,7 @@ func NewTree(dir string, driver Driver) (*Tree, error) {
 // Root returns the group that holds new pods.
 func (t *Tree) Root() Group { return t.root }
 
-// Roots returns the root for each driver, whether it exists or not.
+// Roots returns the root for Cgroupfs and that for Systemd, whether they exist or not.
 func (t *Tree) Roots() []Group { return t.roots[:] }
 
 // Pod returns the group for a new pod.

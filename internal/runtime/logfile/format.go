@@ -1,8 +1,8 @@
 // Package logfile keeps a container's output in bounded space.
 //
-// A log is a row of numbered segments, of which the last two are kept. A
-// segment is complete once the next exists, and is never renamed, so readers
-// need no lock. Records have the CRI's format:
+// A log is a row of numbered segments, of which the last few are kept. A
+// segment is complete once the next exists, so readers need no lock. Records
+// have the CRI's format:
 //
 //	2026-01-02T03:04:05.000000006Z stdout F text
 //
@@ -11,18 +11,10 @@ package logfile
 
 import (
 	"bytes"
-	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
-const (
-	segmentPrefix = "log."
-	timeFormat    = "2006-01-02T15:04:05.000000000Z07:00"
-)
+const timeFormat = "2006-01-02T15:04:05.000000000Z07:00"
 
 // Position is a place in a log.
 type Position struct {
@@ -56,22 +48,4 @@ func parse(record []byte) (entry, bool) {
 		return entry{stamp, bytes.TrimSuffix(text, []byte("\n"))}, ok
 	}
 	return entry{stamp, text}, ok && string(tag) == "F"
-}
-
-func segmentPath(dir string, n int) string {
-	return filepath.Join(dir, segmentPrefix+strconv.Itoa(n))
-}
-
-// segments returns the numbers of the segments in dir, in order.
-func segments(dir string) ([]int, error) {
-	entries, err := os.ReadDir(dir)
-	var numbers []int
-	for _, entry := range entries {
-		suffix, ok := strings.CutPrefix(entry.Name(), segmentPrefix)
-		if n, err := strconv.Atoi(suffix); ok && err == nil {
-			numbers = append(numbers, n)
-		}
-	}
-	slices.Sort(numbers)
-	return numbers, err
 }

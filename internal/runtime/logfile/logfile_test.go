@@ -20,7 +20,7 @@ var epoch = time.Date(2026, 1, 2, 3, 4, 0, 0, time.UTC)
 func write(t *testing.T, dir string, limit int64, chunks ...string) {
 	t.Helper()
 	for i, chunk := range chunks {
-		w, err := logfile.OpenWriter(dir, limit)
+		w, err := logfile.OpenWriter(logfile.Log{Dir: dir, SegmentBytes: limit})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -34,7 +34,7 @@ func write(t *testing.T, dir string, limit int64, chunks ...string) {
 func read(t *testing.T, dir string, options runtime.LogOptions, await logfile.Await) string {
 	t.Helper()
 	var out strings.Builder
-	if err := logfile.Copy(t.Context(), &out, dir, options, await); err != nil {
+	if err := logfile.Copy(t.Context(), &out, logfile.Log{Dir: dir}, options, await); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()

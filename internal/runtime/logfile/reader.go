@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/proa-project/proa/internal/runtime"
 )
@@ -16,16 +14,16 @@ import (
 // reports whether it may still grow.
 type Await func(ctx context.Context, past Position) (open bool, err error)
 
-// Copy writes the output in the log in dir to w. It calls await only to follow.
-func Copy(ctx context.Context, w io.Writer, dir string, options runtime.LogOptions, await Await) error {
+// Copy writes the output in a log to w. It calls await only to follow.
+func Copy(ctx context.Context, w io.Writer, from Log, options runtime.LogOptions, await Await) error {
 	var skip int64
 	if options.TailLines != nil {
 		var err error
-		if skip, err = linesBeforeTail(ctx, dir, *options.TailLines); err != nil {
+		if skip, err = linesBeforeTail(ctx, from, *options.TailLines); err != nil {
 			return err
 		}
 	}
-	log := cursor{dir: dir}
+	log := cursor{log: from}
 	defer log.close()
 	out := printer{out: bufio.NewWriter(w), options: options, skip: skip}
 	for follow := options.Follow; ; {
@@ -42,8 +40,8 @@ func Copy(ctx context.Context, w io.Writer, dir string, options runtime.LogOptio
 	}
 }
 
-func linesBeforeTail(ctx context.Context, dir string, tail int64) (int64, error) {
-	log := cursor{dir: dir}
+func linesBeforeTail(ctx context.Context, from Log, tail int64) (int64, error) {
+	log := cursor{log: from}
 	defer log.close()
 	var lines int64
 	midLine := false
@@ -86,7 +84,7 @@ func (p *printer) print(e entry) error {
 
 // cursor reads a log that may be growing and rotating.
 type cursor struct {
-	dir     string
+	log     Log
 	file    *os.File // nil before the first segment
 	reader  *bufio.Reader
 	at      Position // counts partial too
@@ -140,23 +138,15 @@ func (c *cursor) drainSegment(ctx context.Context, visit func(entry) error) erro
 
 // openNext returns a cursor on the oldest segment after this one, or nil.
 func (c *cursor) openNext() (*cursor, error) {
-	for {
-		numbers, err := segments(c.dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // a removed log just ends
-			return nil, err
-		}
-		i := slices.IndexFunc(numbers, func(n int) bool { return c.file == nil || n > c.at.Segment })
-		if i < 0 {
-			return nil, nil
-		}
-		file, err := os.Open(segmentPath(c.dir, numbers[i]))
-		if err == nil {
-			return &cursor{dir: c.dir, file: file, reader: bufio.NewReaderSize(file, 32<<10), at: Position{Segment: numbers[i]}}, nil
-		}
-		if !errors.Is(err, fs.ErrNotExist) { // otherwise it was just rotated away
-			return nil, err
-		}
+	from := 0
+	if c.file != nil {
+		from = c.at.Segment + 1
 	}
+	file, segment, err := c.log.open(from)
+	if file == nil {
+		return nil, err
+	}
+	return &cursor{log: c.log, file: file, reader: bufio.NewReaderSize(file, 32<<10), at: Position{Segment: segment}}, nil
 }
 
 func (c *cursor) close() {

@@ -2,32 +2,27 @@ package logfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
-	"io/fs"
 	"os"
 	"time"
 )
 
 // Writer appends to a log. It is not safe for concurrent use.
 type Writer struct {
-	dir   string
-	limit int64
-	file  *os.File
-	end   Position
-	torn  bool // the last record lacks its newline
+	log  Log
+	file *os.File
+	end  Position
+	torn bool // the last record lacks its newline
 }
 
-// OpenWriter continues the log in dir, or begins it. A segment is closed once
-// it holds limit bytes.
-func OpenWriter(dir string, limit int64) (*Writer, error) {
-	numbers, err := segments(dir)
+// OpenWriter continues a log, or begins it.
+func OpenWriter(log Log) (*Writer, error) {
+	_, last, err := log.segments()
 	if err != nil {
 		return nil, err
 	}
-	w, last := &Writer{dir: dir, limit: limit}, 0
-	if len(numbers) > 0 {
-		last = numbers[len(numbers)-1]
-	}
+	w := &Writer{log: log}
 	if err := w.open(last); err != nil {
 		return nil, err
 	}
@@ -35,7 +30,7 @@ func OpenWriter(dir string, limit int64) (*Writer, error) {
 }
 
 func (w *Writer) open(segment int) error {
-	file, err := os.OpenFile(segmentPath(w.dir, segment), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	file, err := os.OpenFile(w.log.current(segment), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o640)
 	if err != nil {
 		return err
 	}
@@ -52,7 +47,7 @@ func (w *Writer) open(segment int) error {
 // Append records output at once, an unfinished line too, so that none of it
 // waits in memory.
 func (w *Writer) Append(at time.Time, stream string, output []byte) error {
-	if w.end.Offset >= w.limit {
+	if w.end.Offset >= cmp.Or(w.log.SegmentBytes, defaultSegmentBytes) {
 		if err := w.rotate(); err != nil {
 			return err
 		}
@@ -81,7 +76,13 @@ func (w *Writer) Append(at time.Time, stream string, output []byte) error {
 
 func (w *Writer) rotate() error {
 	full, segment := w.file, w.end.Segment
-	if err := os.Remove(segmentPath(w.dir, segment-1)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if w.log.Name != "" {
+		// Missing if an earlier try got this far.
+		if err := ignoreMissing(os.Rename(w.log.current(segment), w.log.numbered(segment))); err != nil {
+			return err
+		}
+	}
+	if err := ignoreMissing(os.Remove(w.log.numbered(segment + 1 - max(w.log.Segments, minSegments)))); err != nil {
 		return err
 	}
 	if err := w.open(segment + 1); err != nil {

@@ -56,11 +56,11 @@ func NewClient(dir string, command []string, group cgroup.Group) (*Client, error
 	return &Client{dir: handle, command: command, group: group}, nil
 }
 
-// Start runs the bundle of a container, whose cgroup is group. A process that
-// cannot start yields a State with an Exit. A start is never cut short, but it
-// may have succeeded despite an error: the bundle's state tells.
-func (c *Client) Start(id runtime.ContainerID, runc string, group cgroup.Group) (State, error) {
-	answer, err := c.call(context.Background(), 1, request{Op: opStart, ID: id, Runc: runc, Cgroup: group})
+// Start runs the bundle of a container. A process that cannot start yields a
+// State with an Exit. A start is never cut short, but it may have succeeded
+// despite an error: the bundle's state tells.
+func (c *Client) Start(id runtime.ContainerID, launch Launch) (State, error) {
+	answer, err := c.call(context.Background(), 1, request{Op: opStart, ID: id, Launch: launch})
 	return answer.State, err
 }
 
@@ -80,7 +80,16 @@ func (c *Client) Await(ctx context.Context, id runtime.ContainerID, past logfile
 // Watch subscribes to exits. When it returns, the states on disk are up to
 // date and no start is under way.
 func (c *Client) Watch(ctx context.Context) (*Stream, error) {
-	stream, _, err := c.open(ctx, attempts, request{Op: opWatch})
+	stream, answer, err := c.open(ctx, attempts, request{Op: opWatch})
+	if err != nil || answer.Revision >= revision {
+		return stream, err
+	}
+	stream.Close()
+	// With the socket moved, the next request starts a successor.
+	if err := os.Rename(c.socket(), shortPath(c.dir, elderSocketFile)); err != nil {
+		return nil, err
+	}
+	stream, _, err = c.open(ctx, attempts, request{Op: opWatch})
 	return stream, err
 }
 
@@ -138,7 +147,11 @@ func (c *Client) open(ctx context.Context, attempts int, req request) (*Stream, 
 	}
 }
 
-func (c *Client) socket() string { return fmt.Sprintf("/proc/self/fd/%d/%s", c.dir.Fd(), socketFile) }
+func (c *Client) socket() string { return shortPath(c.dir, socketFile) }
+
+func shortPath(dir *os.File, name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)
+}
 
 func (c *Client) logPath() string { return filepath.Join(c.dir.Name(), logFile) }
 

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/proa-project/proa/internal/runtime"
-	"github.com/proa-project/proa/internal/runtime/cgroup"
 )
 
 // startTimeout bounds runc, which an image can hang, say with a FIFO for /etc/passwd.
@@ -29,6 +29,8 @@ type container struct {
 	state   State
 	process process
 	output  *output
+	console *console
+	killed  atomic.Bool // by a client
 	// wait blocks until the process ends.
 	wait  func() (status unix.WaitStatus, known bool)
 	ended chan struct{} // closed once the exit is recorded
@@ -36,51 +38,91 @@ type container struct {
 
 // startContainer runs a bundle and records its state. If the process cannot
 // start, that state has an Exit and there is no container.
-func startContainer(children *reaper, bundle Bundle, runc string, group cgroup.Group) (*container, State, error) {
+func startContainer(children *reaper, bundle Bundle, launch Launch) (*container, State, error) {
 	defer children.expect()()
-	ends, err := makeFIFOs(bundle)
-	if err != nil {
-		return nil, State{}, err
+	c := &container{bundle: bundle, console: &console{Console: launch.Console}, ended: make(chan struct{})}
+	c.state = State{Cgroup: launch.Cgroup, Revision: revision, Log: launch.Log, Console: launch.Console}
+	if launch.Cgroup.IsUnit() {
+		c.state.PodOOMKills, _ = launch.Cgroup.Parent().OOMKills() // without it, the start fails too
 	}
-	defer closeAll(ends)
-	// Opened first, or the output of a short command would vanish with its FIFO.
-	out, err := openOutput(bundle)
+	stdio, err := c.makeStdio(launch.Root)
+	defer closeAll(stdio)
+	if err == nil {
+		// Opened first, or the output of a short command would vanish with its FIFO.
+		c.output, err = openOutput(bundle, c.state)
+	}
 	if err != nil {
+		c.console.close()
 		return nil, State{}, err
 	}
 
-	pid, err := runDetached(children, bundle, runc, ends)
-	state := State{Cgroup: group, Started: time.Now()}
+	pid, err := c.run(children, launch.Runc, stdio)
+	c.state.Started = time.Now()
 	if err != nil {
-		out.close()
-		destroy(group)
-		state.Exit = &runtime.Exit{Code: codeStartError, Reason: runtime.ReasonStartError, Message: err.Error(), Finished: state.Started}
-		return nil, state, bundle.setState(state)
+		c.cleanUp()
+		c.state.Exit = &runtime.Exit{Code: codeStartError, Reason: runtime.ReasonStartError, Message: err.Error(), Finished: c.state.Started}
+		return nil, c.state, bundle.setState(c.state)
 	}
 
 	status := children.claim(pid)
-	state.Process = identify(pid)
-	handle, err := openProcess(state.Process)
-	if err == nil {
-		err = bundle.setState(state)
+	c.wait = func() (unix.WaitStatus, bool) { return <-status, true }
+	c.console.hold(launch.Cgroup)
+	c.state.Process, c.state.Holder = identify(pid), c.console.holder.id
+	if c.process, err = openProcess(c.state.Process); err == nil {
+		err = bundle.setState(c.state)
 	}
 	if err != nil {
-		handle.close()
-		out.close()
-		destroy(group)
+		c.cleanUp()
 		return nil, State{}, err
 	}
-	wait := func() (unix.WaitStatus, bool) { return <-status, true }
-	return &container{bundle: bundle, state: state, process: handle, output: out, wait: wait, ended: make(chan struct{})}, state, nil
+	return c, c.state, nil
 }
 
-// runDetached returns the PID of the container, which by then is our child.
-func runDetached(children *reaper, bundle Bundle, program string, output []*os.File) (int, error) {
-	runc := Runc{Bundle: bundle, Prefix: bundle.Path("run")}
-	args := append([]string{program}, runc.Args("run", "--detach", "--bundle", string(bundle))...)
+// makeStdio returns runc's first three descriptors, which are the container's
+// unless it has a terminal. They must be closed even after an error.
+func (c *container) makeStdio(root int) ([]*os.File, error) {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil || c.console.TTY {
+		return []*os.File{null, null, null}, err
+	}
+	fifos, err := makeFIFOs(c.bundle)
+	stdio := append([]*os.File{null}, fifos...)
+	if err == nil && c.console.Stdin {
+		null.Close()
+		stdio[0], err = c.console.makeInput()
+	}
+	for _, file := range stdio {
+		// From a user namespace, runc could not hand them to the container's user.
+		if err == nil && root != 0 && file != null {
+			err = file.Chown(root, root)
+		}
+	}
+	return stdio, err
+}
+
+// run returns the PID of the container, which by then is our child.
+func (c *container) run(children *reaper, program string, stdio []*os.File) (int, error) {
+	runc := Runc{Bundle: c.bundle, Prefix: c.bundle.Path("run"), Cgroup: c.state.Cgroup}
+	if !c.console.TTY {
+		return runDetached(children, program, runc, stdio)
+	}
+	socket, err := listenForTerminal(c.bundle)
+	if err != nil {
+		return 0, err
+	}
+	defer socket.close()
+	pid, err := runDetached(children, program, runc, stdio, "--console-socket", socket.path())
+	if err == nil {
+		c.console.file, err = socket.receive()
+	}
+	return pid, err
+}
+
+func runDetached(children *reaper, program string, runc Runc, stdio []*os.File, flags ...string) (int, error) {
+	args := append([]string{program}, runc.Args("run", append(flags, "--detach", "--bundle", string(runc.Bundle))...)...)
 	child, err := os.StartProcess(program, args, &os.ProcAttr{
 		Env:   []string{}, // runc acts on systemd's variables
-		Files: append([]*os.File{os.Stdin}, output...),
+		Files: stdio,
 		// A start that no supervisor will record must not go on.
 		Sys: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
 	})
@@ -107,28 +149,29 @@ func adoptContainer(bundle Bundle, state State) (*container, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := openOutput(bundle)
+	out, err := openOutput(bundle, state)
 	if err != nil {
 		handle.close()
 		return nil, err
 	}
-	return &container{bundle: bundle, state: state, process: handle, output: out, wait: handle.waitAdopted, ended: make(chan struct{})}, nil
+	return &container{
+		bundle: bundle, state: state, process: handle, output: out, console: adoptConsole(state),
+		wait: handle.waitAdopted, ended: make(chan struct{}),
+	}, nil
 }
 
 // supervise logs the container's output until it ends, cleans up after it, and
 // records and returns its final state.
 func (c *container) supervise() State {
 	defer close(c.ended)
-	c.output.start()
+	c.output.start(c.console)
 	status, known := c.wait()
-	c.process.close()
 
-	oomKills, _ := c.state.Cgroup.OOMKills()
 	exit := runtime.Exit{Code: exitCode(status), Reason: runtime.ReasonError, Finished: time.Now()}
 	switch {
 	case known && exit.Code == 0:
 		exit.Reason = runtime.ReasonCompleted
-	case oomKills > 0:
+	case c.ranOutOfMemory(exit.Code):
 		exit.Reason = runtime.ReasonOOMKilled
 	case !known:
 		exit.Reason, exit.Message = runtime.ReasonUnknown, "The container ended while it had no supervisor, or the machine restarted"
@@ -136,8 +179,7 @@ func (c *container) supervise() State {
 	if !known {
 		exit.Code = codeUnknown
 	}
-	destroy(c.state.Cgroup) // in the host's PID namespace, processes outlive the first
-	c.output.close()
+	c.cleanUp()
 
 	final := c.state
 	final.Exit = &exit
@@ -147,11 +189,31 @@ func (c *container) supervise() State {
 	return final
 }
 
-// destroy only logs a failure: the runtime tries again when it stops the pod.
-func destroy(group cgroup.Group) {
-	if err := group.Destroy(); err != nil {
+func (c *container) signal(signal syscall.Signal) error {
+	if signal == unix.SIGKILL {
+		c.killed.Store(true)
+	}
+	return c.process.signal(signal)
+}
+
+func (c *container) ranOutOfMemory(code int32) bool {
+	kills, err := c.state.Cgroup.OOMKills()
+	if err == nil || !c.state.Cgroup.IsUnit() {
+		return kills > 0
+	}
+	// systemd removes a cgroup as soon as it is empty, but the pod's count keeps the kill.
+	kills, _ = c.state.Cgroup.Parent().OOMKills()
+	return kills > c.state.PodOOMKills && code == codeSignaled+int32(unix.SIGKILL) && !c.killed.Load()
+}
+
+func (c *container) cleanUp() {
+	c.process.close()
+	// In a shared PID namespace, processes outlive the first.
+	if err := c.state.Cgroup.Destroy(); err != nil { // the runtime tries again when it stops the pod
 		slog.Error("Cannot remove a container's cgroup", "error", err)
 	}
+	c.output.close()
+	c.console.close()
 }
 
 func exitCode(status unix.WaitStatus) int32 {

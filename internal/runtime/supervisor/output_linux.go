@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,27 +13,27 @@ import (
 	"github.com/proa-project/proa/internal/runtime/logfile"
 )
 
-const (
-	logSegmentSize = 10 << 20
-	// drainTimeout bounds the wait for a FIFO that a dead container passed on to a live process.
-	drainTimeout = 2 * time.Second
-)
+// drainTimeout bounds the wait for a FIFO that a dead container passed on to a live process.
+const drainTimeout = 2 * time.Second
+
+const stdout, stderr = "stdout", "stderr"
 
 // streams names a container's FIFOs, in the order of their descriptors.
-var streams = [...]string{"stdout", "stderr"}
+var streams = [...]string{stdout, stderr}
 
 // buffers is shared, so that a quiet container costs no buffer.
 var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// output moves what a container writes from its FIFOs to its log.
+// output moves what a container writes to its log, and to attached clients.
 type output struct {
-	fifos  []*os.File // by stream
+	fifos  []*os.File // by stream; or the terminal alone
 	copies sync.WaitGroup
 
 	mu      sync.Mutex
 	log     *logfile.Writer
 	failing bool          // the last append failed, and that was reported
 	grew    chan struct{} // closed at the next append; nil unless someone waits
+	clients []*backlog
 }
 
 // makeFIFOs returns the container's ends of new FIFOs. They are open for
@@ -54,12 +55,16 @@ func makeFIFOs(bundle Bundle) ([]*os.File, error) {
 	return ends, nil
 }
 
-func openOutput(bundle Bundle) (*output, error) {
-	log, err := logfile.OpenWriter(string(bundle), logSegmentSize)
+// openOutput opens the log and, unless the container has a terminal, its FIFOs.
+func openOutput(bundle Bundle, state State) (*output, error) {
+	log, err := logfile.OpenWriter(bundle.Log(state.Log))
 	if err != nil {
 		return nil, err
 	}
 	o := &output{log: log}
+	if state.Console.TTY {
+		return o, nil
+	}
 	for _, stream := range streams {
 		fifo, err := os.OpenFile(bundle.Path(stream), os.O_RDONLY|unix.O_NONBLOCK, 0)
 		if err != nil {
@@ -71,7 +76,10 @@ func openOutput(bundle Bundle) (*output, error) {
 	return o, nil
 }
 
-func (o *output) start() {
+func (o *output) start(from *console) {
+	if from.TTY && from.file != nil {
+		o.fifos = []*os.File{from.file}
+	}
 	for i, fifo := range o.fifos {
 		o.copies.Go(func() { o.copy(streams[i], fifo) })
 	}
@@ -106,6 +114,22 @@ func (o *output) append(stream string, data []byte) {
 	if o.grew != nil {
 		close(o.grew)
 		o.grew = nil
+	}
+	for _, client := range o.clients {
+		client.add(stream, data)
+	}
+}
+
+// subscribe returns a backlog that gets all output from now on.
+func (o *output) subscribe() (pending *backlog, unsubscribe func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	pending = &backlog{ready: make(chan struct{}, 1)}
+	o.clients = append(o.clients, pending)
+	return pending, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.clients = slices.DeleteFunc(o.clients, func(b *backlog) bool { return b == pending })
 	}
 }
 

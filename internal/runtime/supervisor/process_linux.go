@@ -58,6 +58,9 @@ func identify(pid int) processID {
 	return id
 }
 
+// Exists reports whether the process has not been reaped, so that its PID is still its own.
+func (id processID) Exists() bool { return id.Start != "" && identify(id.PID) == id }
+
 // process is a handle that cannot come to mean another process.
 type process struct {
 	id    processID
@@ -66,7 +69,7 @@ type process struct {
 
 func openProcess(id processID) (process, error) {
 	gone := process{id: id}
-	if id.Start == "" || identify(id.PID) != id {
+	if !id.Exists() {
 		return gone, nil
 	}
 	fd, err := unix.PidfdOpen(id.PID, 0)

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -15,17 +16,32 @@ import (
 // reply, because a supervisor outlives the Proa that started it.
 const protocolVersion = 1
 
+// revision counts additions to the protocol. A supervisor of an earlier one is
+// given no new containers; see elder.
+const revision = 1
+
 // A connection carries one request in JSON and one reply; a watch then goes on
-// with a reply for each exit.
+// with a reply for each exit, and an attach with input one way and output the other.
 type request struct {
 	Version int                 `json:"version"`
 	Op      operation           `json:"op"`
 	ID      runtime.ContainerID `json:"id,omitempty"`
 
-	Runc   string           `json:"runc,omitempty"`   // for opStart
-	Cgroup cgroup.Group     `json:"cgroup,omitempty"` // for opStart
-	Signal syscall.Signal   `json:"signal,omitempty"` // for opSignal
-	Past   logfile.Position `json:"past,omitzero"`    // for opAwait
+	Launch                    // for opStart
+	Signal   syscall.Signal   `json:"signal,omitempty"`   // for opSignal
+	Past     logfile.Position `json:"past,omitzero"`      // for opAwait
+	HasStdin bool             `json:"hasStdin,omitempty"` // for opAttach
+}
+
+// Launch says how to run a bundle.
+type Launch struct {
+	// Runc is the OCI runtime's program.
+	Runc    string       `json:"runc,omitempty"`
+	Cgroup  cgroup.Group `json:"cgroup,omitempty"`
+	Log     logfile.Log  `json:"log,omitzero"`
+	Console Console      `json:"console,omitzero"`
+	// Root is the host's ID for the container's root user and group.
+	Root int `json:"root,omitempty"`
 }
 
 type operation string
@@ -34,6 +50,7 @@ const (
 	opStart  operation = "start"
 	opSignal operation = "signal"
 	opAwait  operation = "await"
+	opAttach operation = "attach"
 	opWatch  operation = "watch"
 	opRetire operation = "retire"
 )
@@ -43,7 +60,9 @@ type reply struct {
 	ID    runtime.ContainerID `json:"id,omitempty"`
 	State State               `json:"state,omitzero"`
 	// Running says whether the container still runs; for opRetire, whether any does.
-	Running bool `json:"running,omitempty"`
+	Running  bool  `json:"running,omitempty"`
+	Revision int   `json:"revision,omitempty"` // in the first reply to opWatch
+	Output   chunk `json:"output,omitzero"`
 }
 
 // State is the supervisor's record of a container. It is written when the
@@ -54,7 +73,17 @@ type State struct {
 	Cgroup  cgroup.Group  `json:"cgroup"`
 	Started time.Time     `json:"started"`
 	Exit    *runtime.Exit `json:"exit,omitempty"`
+
+	// Revision is that of the supervisor that started it.
+	Revision int         `json:"revision,omitempty"`
+	Log      logfile.Log `json:"log,omitzero"`
+	Console  Console     `json:"console,omitzero"`
+	Holder   processID   `json:"holder,omitzero"`
+	// PodOOMKills is the pod's count when the container started, under systemd.
+	PodOOMKills uint64 `json:"podOOMKills,omitempty"`
 }
+
+func (s State) isElders() bool { return s.Revision < revision }
 
 // BundlesDir is the subfolder of the runtime's folder that holds a Bundle for each container.
 const BundlesDir = "containers"
@@ -69,6 +98,12 @@ func BundleOf(dir string, id runtime.ContainerID) Bundle {
 
 // Path returns the path of a file in the bundle.
 func (b Bundle) Path(name string) string { return filepath.Join(string(b), name) }
+
+// Log returns the given log, or for the zero one, a log in the bundle.
+func (b Bundle) Log(log logfile.Log) logfile.Log {
+	log.Dir = cmp.Or(log.Dir, string(b))
+	return log
+}
 
 // State reads the container's state. There is none if it never started.
 func (b Bundle) State() (State, error) { return record.Read[State](b.Path("state.json")) }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"strconv"
+
+	"github.com/proa-project/proa/internal/runtime/cgroup"
 )
 
 // Runc is one run of runc on a container. It reports through two files, since
@@ -14,12 +16,16 @@ type Runc struct {
 	Bundle Bundle
 	// Prefix is the path that the names of those files begin with.
 	Prefix string
+	Cgroup cgroup.Group
 }
 
 // Args returns runc's arguments for a command that starts a process.
 // Its state lies in the bundle, so it needs no `runc delete`.
 func (r Runc) Args(command string, flags ...string) []string {
 	args := []string{"--root", r.Bundle.Path("runc"), "--log", r.Prefix + ".log", "--log-format", "json"}
+	if r.Cgroup.IsUnit() {
+		args = append(args, "--systemd-cgroup")
+	}
 	args = append(args, command, "--pid-file", r.Prefix+".pid")
 	return append(append(args, flags...), "container")
 }

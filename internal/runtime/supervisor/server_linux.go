@@ -30,6 +30,7 @@ const (
 type server struct {
 	dir      string
 	children *reaper
+	elder    *elder // nil if there was none
 	retired  chan struct{}
 
 	// starts is held for reading by each start, and for writing to wait them out.
@@ -60,11 +61,14 @@ func Main(args []string) error {
 		return err
 	}
 	s := &server{
-		dir: args[0], children: children, retired: make(chan struct{}),
+		dir: args[0], children: children, elder: findElder(args[0]), retired: make(chan struct{}),
 		running: map[runtime.ContainerID]*container{}, watchers: map[net.Conn]struct{}{},
 	}
-	if err := s.adopt(); err != nil {
+	if err := s.adopt(func(state State) bool { return s.elder == nil || !state.isElders() }); err != nil {
 		return err
+	}
+	if s.elder != nil {
+		go s.succeed(s.elder)
 	}
 	go func() {
 		// Most of the heap is left over from initializing the rest of Proa.
@@ -78,7 +82,7 @@ func Main(args []string) error {
 
 // adopt returns once the exits that went unseen are recorded, so that no
 // client takes a dead container for a running one.
-func (s *server) adopt() error {
+func (s *server) adopt(wanted func(State) bool) error {
 	entries, err := os.ReadDir(filepath.Join(s.dir, BundlesDir))
 	if err != nil {
 		return err
@@ -88,7 +92,7 @@ func (s *server) adopt() error {
 		id := runtime.ContainerID(entry.Name())
 		bundle := BundleOf(s.dir, id)
 		state, err := bundle.State()
-		if err != nil || state.Exit != nil { // the runtime clears away what has no state
+		if err != nil || state.Exit != nil || !wanted(state) { // the runtime clears away what has no state
 			continue
 		}
 		c, err := adoptContainer(bundle, state)
@@ -113,15 +117,17 @@ func (s *server) track(id runtime.ContainerID, c *container) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running[id] = c
-	go func() {
-		final := c.supervise()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.running, id)
-		for watcher := range s.watchers {
-			s.notify(watcher, reply{ID: id, State: final})
-		}
-	}()
+	go func() { s.announce(id, c.supervise()) }()
+}
+
+// announce tells the watchers of an exit.
+func (s *server) announce(id runtime.ContainerID, final State) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.running, id)
+	for watcher := range s.watchers {
+		s.notify(watcher, reply{ID: id, State: final})
+	}
 }
 
 // notify needs s.mu.
@@ -149,7 +155,8 @@ func (s *server) accept(listener net.Listener) {
 func (s *server) serve(conn net.Conn) {
 	defer conn.Close()
 	var req request
-	if json.NewDecoder(conn).Decode(&req) != nil {
+	requests := json.NewDecoder(conn)
+	if requests.Decode(&req) != nil {
 		return
 	}
 	var answer reply
@@ -160,9 +167,13 @@ func (s *server) serve(conn net.Conn) {
 			protocolVersion, req.Version, os.Getpid())
 	case req.Op == opStart:
 		answer.State, err = s.start(req)
+	case req.Op == opAttach:
+		err = s.attach(conn, requests, req)
+	case (req.Op == opSignal || req.Op == opAwait) && s.elder.runs() && s.find(req.ID) == nil:
+		answer, err = s.elder.forward(conn, req)
 	case req.Op == opSignal:
 		if c := s.find(req.ID); c != nil {
-			err = c.process.signal(req.Signal)
+			err = c.signal(req.Signal)
 		}
 	case req.Op == opAwait:
 		answer.Running = s.await(conn, req)
@@ -191,11 +202,21 @@ func (s *server) find(id runtime.ContainerID) *container {
 func (s *server) start(req request) (State, error) {
 	s.starts.RLock()
 	defer s.starts.RUnlock()
-	c, state, err := startContainer(s.children, BundleOf(s.dir, req.ID), req.Runc, req.Cgroup)
+	c, state, err := startContainer(s.children, BundleOf(s.dir, req.ID), req.Launch)
 	if c != nil {
 		s.track(req.ID, c)
 	}
 	return state, err
+}
+
+func (s *server) attach(conn net.Conn, inputs *json.Decoder, req request) error {
+	if c := s.find(req.ID); c != nil {
+		return c.attach(conn, inputs, req.HasStdin)
+	}
+	if state, err := BundleOf(s.dir, req.ID).State(); err == nil && state.Exit == nil {
+		return errors.New("an earlier version of Proa started this container: restart it to attach to it")
+	}
+	return fmt.Errorf("container %s is not running", req.ID)
 }
 
 func (s *server) await(conn net.Conn, req request) (running bool) {
@@ -218,7 +239,7 @@ func (s *server) watch(conn net.Conn) {
 	s.starts.Lock()
 	s.mu.Lock()
 	s.watchers[conn] = struct{}{}
-	s.notify(conn, reply{})
+	s.notify(conn, reply{Revision: revision})
 	s.mu.Unlock()
 	s.starts.Unlock()
 
@@ -233,7 +254,7 @@ func (s *server) retire() bool {
 	s.starts.Lock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.running) > 0 {
+	if len(s.running) > 0 || s.elder.runs() {
 		s.starts.Unlock()
 		return false
 	}

@@ -1,0 +1,130 @@
+package builtin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/record"
+)
+
+// A resize is recorded after it is made, so that the agent repeats one that a crash cut short.
+
+func (r *Runtime) ResizeSandbox(_ context.Context, uid types.UID, resources runtime.Resources) error {
+	box, err := r.readySandbox(uid)
+	if err != nil {
+		return err
+	}
+	if err := r.tree.Resize(box.Cgroup, resources); err != nil {
+		return err
+	}
+	box.Config.Resources = resources
+	return r.saveSandbox(box)
+}
+
+func (r *Runtime) ResizeContainer(_ context.Context, id runtime.ContainerID, resources runtime.Resources) error {
+	c, err := r.runningContainer(id)
+	if err != nil {
+		return err
+	}
+	if err := c.Cgroup.Resize(resources); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	c.Resources = resources
+	saved := c.containerRecord
+	r.mu.Unlock()
+	return record.Write(r.bundle(id).Path(containerFile), saved)
+}
+
+func (r *Runtime) Usage(_ context.Context, uid types.UID) (runtime.PodUsage, error) {
+	box, err := r.readySandbox(uid)
+	if err != nil {
+		return runtime.PodUsage{}, err
+	}
+	usage := runtime.PodUsage{Containers: map[runtime.ContainerID]runtime.Usage{}}
+	if usage.Usage, err = box.Cgroup.Usage(); err != nil {
+		return runtime.PodUsage{}, err
+	}
+	for _, c := range r.containersOf(uid) {
+		if _, err := r.runningContainer(c.id); err != nil || c.Init {
+			continue
+		}
+		if used, err := c.Cgroup.Usage(); err == nil { // or it has just ended
+			usage.Containers[c.id] = used
+		}
+	}
+	if box.Config.HostNetwork {
+		return usage, nil
+	}
+	var table []byte
+	err = inNamespaces(r.podDir(uid), []namespace{netNamespace}, join, func() (err error) {
+		table, err = os.ReadFile("/proc/thread-self/net/dev")
+		return err
+	})
+	if _, stopped := r.readySandbox(uid); stopped != nil {
+		return runtime.PodUsage{}, stopped
+	}
+	usage.Network = sumTraffic(string(table))
+	return usage, err
+}
+
+// sumTraffic adds up the links in /proc/net/dev, but for loopback.
+func sumTraffic(table string) (sum runtime.NetworkUsage) {
+	for line := range strings.Lines(table) {
+		name, counters, _ := strings.Cut(line, ":")
+		var link runtime.NetworkUsage
+		var skip uint64
+		_, err := fmt.Sscan(counters, &link.RxBytes, &skip, &link.RxErrors, &skip, &skip, &skip, &skip, &skip, &link.TxBytes, &skip, &link.TxErrors)
+		if err == nil && strings.TrimSpace(name) != "lo" {
+			sum.RxBytes += link.RxBytes
+			sum.RxErrors += link.RxErrors
+			sum.TxBytes += link.TxBytes
+			sum.TxErrors += link.TxErrors
+		}
+	}
+	return sum
+}
+
+func (r *Runtime) DiskUsage(ctx context.Context, id runtime.ContainerID) (runtime.DiskUsage, error) {
+	c, err := r.container(id)
+	if err != nil {
+		return runtime.DiskUsage{}, err
+	}
+	var usage runtime.DiskUsage
+	bundle := r.bundle(id)
+	if usage.LogBytes, err = bundle.Log(c.Log).Size(); err != nil {
+		return usage, err
+	}
+	// Through a root, since the container may swap a folder for a link meanwhile.
+	layer, err := os.OpenRoot(filepath.Join(string(bundle), upperDir))
+	if err != nil {
+		return usage, err
+	}
+	defer layer.Close()
+	linked := map[uint64]bool{}
+	err = fs.WalkDir(layer.FS(), ".", func(_ string, entry fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) || entry == nil {
+			return nil
+		}
+		if info, infoErr := entry.Info(); err == nil && infoErr == nil {
+			if stat := info.Sys().(*syscall.Stat_t); !linked[stat.Ino] {
+				usage.LayerBytes += uint64(stat.Blocks) * 512
+				usage.LayerInodes++
+				if stat.Nlink > 1 && !info.IsDir() {
+					linked[stat.Ino] = true
+				}
+			}
+		}
+		return ctx.Err()
+	})
+	return usage, err
+}
