@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
 
-.PHONY: up build test race lint conformance generate
+.PHONY: up build test test-vm race lint conformance generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -26,6 +26,11 @@ endif
 	go test ./...
 	go -C test/conformance test ./...
 	go -C examples/operator test ./...
+
+# Runs pods on a Debian kernel with cgroup v2, under qemu: with cgroupfs, and with systemd.
+test-vm: build
+	@scripts/need qemu-system-x86_64:qemu-system-x86 cpio
+	test/vm/run bin/proa
 
 race:
 	CGO_ENABLED=1 go test -race $(SHARING)

@@ -44,7 +44,7 @@ func (n *node) wantClean(uid string) {
 	must(n.t, err)
 	want(n.t, "mounts left", len(mounts), 0)
 	for _, pattern := range []string{
-		"/sys/fs/cgroup/proa-*/pod" + uid, "/sys/fs/cgroup/*/proa-*/pod" + uid,
+		"/sys/fs/cgroup/proa-*/pod" + uid, "/sys/fs/cgroup/*/proa-*/pod" + uid, "/run/proa-*/*",
 		n.config.Dir + "/pods/*", n.config.Dir + "/containers/*",
 	} {
 		left, _ := filepath.Glob(pattern)

@@ -31,6 +31,10 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	if len(os.Args) > 1 && os.Args[1] == "agent" {
+		playAgent(os.Args[2], os.Args[3] == "true")
+		return
+	}
 	testenv.Main(m)
 }
 
@@ -210,4 +214,31 @@ func want[T comparable](t *testing.T, what string, got, wanted T) {
 	if got != wanted {
 		t.Errorf("%s: got %#v, want %#v", what, got, wanted)
 	}
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got error %v, want one with %q", err, text)
+	}
+}
+
+// run returns the output of a script in a running container.
+func (n *node) run(id runtime.ContainerID, script string) string {
+	n.t.Helper()
+	var out strings.Builder
+	_, err := n.Exec(n.ctx, id, []string{"sh", "-c", script}, runtime.Streams{Stdout: &out, Stderr: &out})
+	must(n.t, err)
+	return out.String()
+}
+
+// refuse checks that a container is not started, for the given reason.
+func (n *node) refuse(uid types.UID, config runtime.ContainerConfig, reason string) {
+	n.t.Helper()
+	config.Image = n.image
+	wantError(n.t, n.StartContainer(n.ctx, uid, config), reason)
+}
+
+func mounting(mounts ...runtime.Mount) func(*runtime.ContainerConfig) {
+	return func(c *runtime.ContainerConfig) { c.Mounts = mounts }
 }

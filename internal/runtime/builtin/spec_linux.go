@@ -152,6 +152,9 @@ func (b blueprint) mounts() []specs.Mount {
 	var volumes []specs.Mount
 	for _, m := range b.container.Mounts {
 		volume := bind(m)
+		if b.pod.Users != nil || m.Image != "" {
+			volume.Options = append(volume.Options, restrictions(m.Source)...)
+		}
 		volumes = append(volumes, volume)
 		// A volume takes the place of what it would cover, as the host's /dev does.
 		mounts = slices.DeleteFunc(mounts, func(m specs.Mount) bool {

@@ -104,6 +104,19 @@ func bind(m runtime.Mount) specs.Mount {
 	}
 }
 
+// restrictions returns the options that runc would drop when it makes a mount
+// read-only, which the kernel refuses in a user namespace.
+func restrictions(source string) (options []string) {
+	var stat unix.Statfs_t
+	_ = unix.Statfs(source, &stat) // runc reports a missing source
+	for i, flag := range []int64{unix.ST_NOSUID, unix.ST_NODEV, unix.ST_NOEXEC} {
+		if int64(stat.Flags)&flag != 0 {
+			options = append(options, []string{"nosuid", "nodev", "noexec"}[i])
+		}
+	}
+	return options
+}
+
 func access(readOnly bool) string {
 	if readOnly {
 		return "ro"

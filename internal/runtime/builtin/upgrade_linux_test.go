@@ -1,0 +1,85 @@
+package builtin_test
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+var revisionField = regexp.MustCompile(`,?"revision":\d+`)
+
+// ageSupervisor makes the running supervisor and its records look like those
+// of the first release, which had no revision.
+func (n *node) ageSupervisor() {
+	states, _ := filepath.Glob(n.config.Dir + "/containers/*/state.json")
+	for _, path := range states {
+		text, err := os.ReadFile(path)
+		must(n.t, err)
+		must(n.t, os.WriteFile(path, revisionField.ReplaceAll(text, nil), 0o600))
+	}
+	dir, err := os.Open(n.config.Dir)
+	must(n.t, err)
+	front, back := fmt.Sprintf("/proc/self/fd/%d/supervisor.sock", dir.Fd()), fmt.Sprintf("/proc/self/fd/%d/back.sock", dir.Fd())
+	must(n.t, os.Rename(front, back))
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: front})
+	must(n.t, err)
+	listener.SetUnlinkOnClose(false)
+	n.t.Cleanup(func() { listener.Close(); dir.Close() })
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go relayWithoutRevision(client, back)
+		}
+	}()
+}
+
+func relayWithoutRevision(client net.Conn, socket string) {
+	defer client.Close()
+	server, err := net.Dial("unix", socket)
+	if err != nil {
+		return
+	}
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(server, client)
+	}()
+	for lines := bufio.NewScanner(server); lines.Scan(); {
+		fmt.Fprintln(client, revisionField.ReplaceAllString(lines.Text(), ""))
+	}
+}
+
+func TestEarlierSupervisorKeepsItsContainers(t *testing.T) {
+	n := newNode(t)
+	n.sandbox("p")
+	gate, open := n.gate()
+	short := n.start("p", "echo before; read </gate; echo after; exit 5", gate)
+	long := n.start("p", "trap 'exit 6' TERM; echo up; sleep 1000 & wait")
+	supervisors := func() []int { return processes("supervise " + n.config.Dir) }
+	elder := supervisors()[0]
+	must(t, n.Close())
+	n.ageSupervisor()
+	n.open()
+
+	want(t, "supervisors", len(supervisors()), 2)
+	want(t, "a new container", n.output(n.start("p", "tty", func(c *runtime.ContainerConfig) { c.TTY = true })), "/dev/pts/0\r\n")
+	wantError(t, n.Attach(n.ctx, long, runtime.Streams{}), "earlier version")
+	open()
+	want(t, "output", n.output(short), "before\nafter\n")
+	want(t, "exit code", n.exit("p", short).Code, 5)
+	n.awaitOutput(long, "up")
+	must(t, n.StopContainer(n.ctx, long, time.Hour))
+	want(t, "exit code after a signal", n.exit("p", long).Code, 6)
+
+	process, err := os.FindProcess(elder)
+	must(t, err)
+	state, err := process.Wait()
+	must(t, err)
+	want(t, "it retires after its last container", state.Success(), true)
+}
