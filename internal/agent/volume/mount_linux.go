@@ -14,7 +14,7 @@ import (
 const memoryFlags = unix.MS_NOSUID | unix.MS_NODEV
 
 // mountTmpfs mounts a tmpfs of mode 0700 on path, or resizes the one that is
-// there. A size of zero leaves the size to the kernel.
+// there, but not below what it holds. A size of zero leaves the size to the kernel.
 func mountTmpfs(path string, size int64) error {
 	mounted, err := mountinfo.Mounted(path)
 	if err != nil {
@@ -27,10 +27,12 @@ func mountTmpfs(path string, size int64) error {
 	if err := unix.Statfs(path, &stat); err != nil {
 		return &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	if page := int64(os.Getpagesize()); size == 0 || int64(stat.Blocks) == (size+page-1)/page {
+	page := int64(os.Getpagesize())
+	pages := max((size+page-1)/page, int64(stat.Blocks-stat.Bfree))
+	if size == 0 || pages == int64(stat.Blocks) {
 		return nil
 	}
-	return mount("tmpfs", path, memoryFlags|unix.MS_REMOUNT, fmt.Sprintf("size=%d", size))
+	return mount("tmpfs", path, memoryFlags|unix.MS_REMOUNT, fmt.Sprintf("size=%d", pages*page))
 }
 
 // mountHugePages mounts a hugetlbfs of mode 0700 on path, unless something is mounted there.

@@ -207,8 +207,9 @@ func TestEmptyDirInMemory(t *testing.T) {
 
 func TestEmptyDirInMemoryFollowsAResize(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 4Mi}}]")
-	for _, step := range []struct{ limit, want int64 }{{1 << 20, 1 << 20}, {8 << 20, 4 << 20}, {2 << 20, 2 << 20}} {
+	for _, step := range []struct{ limit, want int64 }{{1 << 20, 1 << 20}, {8 << 20, 4 << 20}, {2 << 20, 2 << 20}, {1 << 10, 1 << 20}} {
 		must(t, f.EmptyDir(f.pod, f.volume, step.limit))
+		must(t, os.WriteFile(f.path+"/file", make([]byte, 1<<20), 0o600))
 		var disk unix.Statfs_t
 		if must(t, unix.Statfs(f.Paths(f.pod)["v"], &disk)); int64(disk.Blocks)*disk.Bsize != step.want {
 			t.Errorf("under a limit of %d it has %d blocks, want %d bytes", step.limit, disk.Blocks, step.want)

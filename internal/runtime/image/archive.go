@@ -165,7 +165,7 @@ func (a *archive) source(names []string, config string, configDigest digest.Dige
 	}
 	src.names = make([]reference.Named, len(names))
 	for i, name := range names {
-		if src.names[i], err = parseName(name); err != nil {
+		if src.names[i], err = ParseName(name); err != nil {
 			return source{}, err
 		}
 	}

@@ -21,7 +21,7 @@ var errAbandoned = errors.New("pull abandoned")
 // Pull fetches an image for this machine's platform, trying each credential
 // that matches it. Layers that the store has are not fetched again.
 func (s *Store) Pull(ctx context.Context, image string, credentials []runtime.Credential) (runtime.Image, error) {
-	ref, err := parseName(image)
+	ref, err := ParseName(image)
 	if err != nil {
 		return runtime.Image{}, err
 	}

@@ -85,16 +85,23 @@ func repositoryPrefix(urlPath string) string {
 	return prefix
 }
 
-// logins returns the credentials meant for a location, the most specific
-// first, and then none. A registry's password thus never reaches its mirror.
-func logins(at location, credentials []runtime.Credential) []authn.Authenticator {
-	credentials = slices.Clone(credentials)
+// CredentialsFor returns the credentials meant for an image's registry, the most specific first.
+func CredentialsFor(ref reference.Named, credentials []runtime.Credential) []runtime.Credential {
+	return location{host: reference.Domain(ref), repository: reference.Path(ref)}.pick(credentials)
+}
+
+func (l location) pick(credentials []runtime.Credential) []runtime.Credential {
+	credentials = slices.DeleteFunc(slices.Clone(credentials), func(c runtime.Credential) bool { return !l.matches(c.Registry) })
 	slices.SortStableFunc(credentials, func(a, b runtime.Credential) int { return cmp.Compare(len(b.Registry), len(a.Registry)) })
+	return credentials
+}
+
+// logins returns the credentials meant for a location, and then none. A
+// registry's password thus never reaches its mirror.
+func logins(at location, credentials []runtime.Credential) []authn.Authenticator {
 	var found []authn.Authenticator
-	for _, credential := range credentials {
-		if at.matches(credential.Registry) {
-			found = append(found, &authn.Basic{Username: credential.Username, Password: credential.Password})
-		}
+	for _, credential := range at.pick(credentials) {
+		found = append(found, &authn.Basic{Username: credential.Username, Password: credential.Password})
 	}
 	return append(found, authn.Anonymous)
 }

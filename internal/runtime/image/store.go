@@ -159,7 +159,7 @@ func (s *Store) Lookup(name string) (runtime.Image, error) {
 		}
 		return image.named(id, name).image(!image.Pulled), nil
 	}
-	ref, err := parseName(name)
+	ref, err := ParseName(name)
 	if err != nil {
 		return runtime.Image{}, err
 	}
@@ -204,7 +204,8 @@ func (s *Store) namePath(name reference.Named) string {
 	return s.path(namesDir, digest.FromString(name.String()))
 }
 
-func parseName(name string) (reference.Named, error) {
+// ParseName returns an image name in full, or [runtime.ErrInvalidName].
+func ParseName(name string) (reference.Named, error) {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return nil, fmt.Errorf("%w %q: %w", runtime.ErrInvalidName, name, err)

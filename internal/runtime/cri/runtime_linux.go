@@ -1,0 +1,290 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	api "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/record"
+)
+
+const (
+	formatVersion = 1
+	resizedDir    = "resized"
+
+	// callTimeout bounds a call that has no reason to be slow, with any wait for a runtime that restarts.
+	callTimeout    = 2 * time.Minute
+	maxMessageSize = 32 << 20
+)
+
+// Config configures a Runtime.
+type Config struct {
+	// Endpoint is the runtime's socket, as a path or as unix://PATH.
+	Endpoint string
+	// Dir is the node's folder for this runtime. Its path tells the node's pods from others'.
+	Dir string
+	// VolumeDir holds the files that the agent makes for pods. Only mounts
+	// from there are relabelled for SELinux.
+	VolumeDir string
+	// CgroupDriver is for a runtime that does not tell its own. The default is cgroupfs.
+	CgroupDriver cgroup.Driver
+
+	// LogDir gets the folders pods and containers, as log collectors expect of
+	// /var/log. The default is logs in Dir.
+	LogDir string
+	// LogSegmentBytes and LogSegments bound a container's log: by default, two files of 10 MiB.
+	LogSegmentBytes int64
+	LogSegments     int
+
+	Clock clock.Clock  // the real one if nil
+	Log   *slog.Logger // the default one if nil
+}
+
+// Runtime implements [runtime.Runtime].
+type Runtime struct {
+	config     Config
+	connection *grpc.ClientConn
+	service    api.RuntimeServiceClient
+	images     api.ImageServiceClient
+
+	node         string // the value of nodeLabel
+	info         runtime.Info
+	features     *api.RuntimeFeatures
+	sandboxImage string
+	cgroups      *cgroup.Tree
+
+	live       *live
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+var _ runtime.Runtime = (*Runtime)(nil)
+
+// Open connects to a runtime and adopts the node's pods there. Once open, calls
+// wait for a runtime that restarts.
+func Open(ctx context.Context, config Config) (*Runtime, error) {
+	r := &Runtime{config: config, live: newLive()}
+	if err := r.prepare(); err != nil {
+		return nil, err
+	}
+	if err := r.dial(); err != nil {
+		return nil, err
+	}
+	err := r.introduce(ctx)
+	if err == nil {
+		err = r.adopt(ctx)
+	}
+	if err != nil {
+		_ = r.connection.Close()
+		return nil, fmt.Errorf("container runtime at %s: %w", config.Endpoint, err)
+	}
+	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for _, task := range []func(context.Context){r.followEvents, r.relistWhileNeeded, r.rotateLogs} {
+		r.background.Go(func() { task(ctx) })
+	}
+	return r, nil
+}
+
+// prepare fills in defaults and makes the folder.
+func (r *Runtime) prepare() (err error) {
+	c := &r.config
+	if err := record.InitDir(c.Dir, formatVersion, resizedDir); err != nil {
+		return err
+	}
+	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+		return err
+	}
+	if c.Dir, err = filepath.EvalSymlinks(c.Dir); err != nil {
+		return err
+	}
+	r.node = fmt.Sprintf("%.6x", sha256.Sum256([]byte(c.Dir)))
+	if c.Clock == nil {
+		c.Clock = clock.RealClock{}
+	}
+	c.Log = cmp.Or(c.Log, slog.Default())
+	c.LogSegmentBytes, c.LogSegments = cmp.Or(c.LogSegmentBytes, 10<<20), max(c.LogSegments, 2)
+	c.LogDir, err = filepath.Abs(cmp.Or(c.LogDir, filepath.Join(c.Dir, "logs")))
+	return err
+}
+
+func (r *Runtime) dial() (err error) {
+	socket := strings.TrimPrefix(r.config.Endpoint, "unix://")
+	if !filepath.IsAbs(socket) {
+		return fmt.Errorf("container runtime endpoint %q: name a Unix socket, as in unix:///run/containerd/containerd.sock", r.config.Endpoint)
+	}
+	r.connection, err = grpc.NewClient("unix://"+socket,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // the socket's mode guards it
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second}, MinConnectTimeout: 5 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(maxMessageSize)),
+		grpc.WithUnaryInterceptor(call))
+	r.service, r.images = api.NewRuntimeServiceClient(r.connection), api.NewImageServiceClient(r.connection)
+	return err
+}
+
+// call bounds every call but a pull, and turns its error into one for people.
+func call(ctx context.Context, method string, request, reply any, c *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if _, bounded := ctx.Deadline(); !bounded && method != api.ImageService_PullImage_FullMethodName {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+	}
+	if err := invoke(ctx, method, request, reply, c, options...); err != nil {
+		return callError{status.Convert(err)}
+	}
+	return nil
+}
+
+type callError struct{ status *status.Status }
+
+func (e callError) Error() string              { return e.status.Message() }
+func (e callError) GRPCStatus() *status.Status { return e.status }
+
+func (e callError) Unwrap() error {
+	switch e.status.Code() {
+	case codes.NotFound:
+		return runtime.ErrNotFound
+	case codes.Canceled:
+		return context.Canceled
+	case codes.DeadlineExceeded:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
+
+// unless drops an error of the given code.
+func unless(code codes.Code, err error) error {
+	if status.Code(err) == code {
+		return nil
+	}
+	return err
+}
+
+// introduce learns what the runtime is and what it can do.
+func (r *Runtime) introduce(ctx context.Context) error {
+	version, err := r.service.Version(ctx, &api.VersionRequest{}, grpc.WaitForReady(false))
+	if status.Code(err) == codes.Unimplemented {
+		return fmt.Errorf("it does not serve CRI v1; if it is containerd, take cri out of its disabled_plugins: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	state, err := r.service.Status(ctx, &api.StatusRequest{Verbose: true})
+	if err != nil {
+		return err
+	}
+	disks, err := r.images.ImageFsInfo(ctx, &api.ImageFsInfoRequest{})
+	if err != nil {
+		return err
+	}
+	appArmor, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled")
+	_, noSELinux := os.Stat("/sys/fs/selinux/enforce")
+	r.info = runtime.Info{Name: version.RuntimeName, Version: version.RuntimeVersion, AppArmor: string(appArmor) == "Y\n", SELinux: noSELinux == nil}
+	if len(disks.ImageFilesystems) > 0 {
+		r.info.ImageDir = disks.ImageFilesystems[0].GetFsId().GetMountpoint()
+	}
+	r.learn(state)
+	driver, err := r.cgroupDriver(ctx)
+	if err == nil {
+		r.cgroups, err = cgroup.NewTree(r.config.Dir, driver)
+	}
+	return err
+}
+
+func (r *Runtime) learn(state *api.StatusResponse) {
+	// Older versions of containerd name their handlers and sandbox image only here.
+	var verbose struct {
+		SandboxImage string
+		Containerd   struct{ Runtimes map[string]struct{} }
+	}
+	_ = json.Unmarshal([]byte(state.Info["config"]), &verbose)
+	r.features, r.sandboxImage = state.Features, verbose.SandboxImage
+	for _, h := range state.RuntimeHandlers {
+		r.info.Handlers = append(r.info.Handlers, runtime.Handler{
+			Name: h.Name, UserNamespaces: h.GetFeatures().GetUserNamespaces(), RecursiveReadOnly: h.GetFeatures().GetRecursiveReadOnlyMounts(),
+		})
+	}
+	if len(r.info.Handlers) == 0 {
+		r.info.Handlers = []runtime.Handler{{}}
+		for name := range verbose.Containerd.Runtimes {
+			r.info.Handlers = append(r.info.Handlers, runtime.Handler{Name: name})
+		}
+	}
+	slices.SortFunc(r.info.Handlers, func(a, b runtime.Handler) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func (r *Runtime) cgroupDriver(ctx context.Context) (cgroup.Driver, error) {
+	answer, err := r.service.RuntimeConfig(ctx, &api.RuntimeConfigRequest{})
+	switch {
+	case answer.GetLinux() == nil:
+		return cmp.Or(r.config.CgroupDriver, cgroup.Cgroupfs), unless(codes.Unimplemented, err)
+	case answer.Linux.CgroupDriver == api.CgroupDriver_SYSTEMD:
+		return cgroup.Systemd, nil
+	}
+	return cgroup.Cgroupfs, nil
+}
+
+func (r *Runtime) handler(name string) runtime.Handler {
+	if i := slices.IndexFunc(r.info.Handlers, func(h runtime.Handler) bool { return h.Name == name }); i >= 0 {
+		return r.info.Handlers[i]
+	}
+	return runtime.Handler{}
+}
+
+// Info implements [runtime.Runtime].
+func (r *Runtime) Info() runtime.Info { return r.info }
+
+// Cgroups returns the cgroups of the node's pods.
+func (r *Runtime) Cgroups() *cgroup.Tree { return r.cgroups }
+
+// SetPodCIDRs tells the runtime the node's pod ranges, from which it may write its CNI configuration.
+func (r *Runtime) SetPodCIDRs(ctx context.Context, ranges []netip.Prefix) error {
+	var texts []string
+	for _, prefix := range ranges {
+		texts = append(texts, prefix.String())
+	}
+	_, err := r.service.UpdateRuntimeConfig(ctx, &api.UpdateRuntimeConfigRequest{
+		RuntimeConfig: &api.RuntimeConfig{NetworkConfig: &api.NetworkConfig{PodCidr: strings.Join(texts, ",")}},
+	})
+	return err
+}
+
+// Ready returns why the runtime or its network cannot run pods now, or nil.
+func (r *Runtime) Ready(ctx context.Context) error {
+	state, err := r.service.Status(ctx, &api.StatusRequest{}, grpc.WaitForReady(false))
+	for _, c := range state.GetStatus().GetConditions() {
+		if !c.Status && (c.Type == api.RuntimeReady || c.Type == api.NetworkReady) {
+			return fmt.Errorf("%s: %s", c.Reason, c.Message)
+		}
+	}
+	return err
+}
+
+// Close disconnects. Pods run on.
+func (r *Runtime) Close() error {
+	r.stop()
+	r.background.Wait()
+	return r.connection.Close()
+}

@@ -1,0 +1,317 @@
+package cri_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/cri"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+const uid = "u1"
+
+var (
+	podRange = netip.MustParsePrefix("10.9.0.0/24")
+	podSpec  = runtime.SandboxConfig{
+		UID: uid, Namespace: "ns", Name: "web", Hostname: "host", QOS: corev1.PodQOSBurstable, Resources: runtime.Resources{CPURequestMillis: 100},
+	}
+)
+
+// story is one pod's life. Its steps share a daemon, which is slow to start, and build on each other.
+type story struct {
+	*containerd
+	image  runtime.Image
+	server runtime.ContainerID
+}
+
+func TestContainerd(t *testing.T) {
+	s := &story{containerd: startContainerd(t)}
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"pull", s.pull}, {"start", s.start}, {"exec", s.exec}, {"port-forward", s.portForward}, {"attach", s.attach},
+		{"exits", s.exits}, {"logs", s.logs}, {"resize", s.resize}, {"restarts", s.restarts}, {"replace", s.replace}, {"remove", s.remove},
+	} {
+		if !t.Run(step.name, step.run) {
+			break
+		}
+	}
+}
+
+func want[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if !strings.Contains(fmt.Sprint(err), text) {
+		t.Errorf("got %v, want an error with %q", err, text)
+	}
+}
+
+func (s *story) last(t *testing.T) runtime.Container {
+	all := ok(s.Pod(t.Context(), uid)).Containers
+	return all[len(all)-1]
+}
+
+func (s *story) shell(t *testing.T, config runtime.ContainerConfig, script string) runtime.ContainerID {
+	config.Image, config.Command = s.image, []string{"sh", "-c", script}
+	check(s.StartContainer(t.Context(), uid, config))
+	return s.last(t).ID
+}
+
+func (s *story) output(t *testing.T, id runtime.ContainerID, options runtime.LogOptions) string {
+	var out bytes.Buffer
+	check(s.Logs(t.Context(), id, options, &out))
+	return out.String()
+}
+
+func (s *story) pull(t *testing.T) {
+	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	door := httptest.NewServer(backend)
+	defer door.Close()
+	check(remote.Write(ok(name.ParseReference(door.Listener.Addr().String()+"/busybox:1")), testenv.Busybox(t)))
+	private := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != "right" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		backend.ServeHTTP(w, r)
+	}))
+	defer private.Close()
+	host := private.Listener.Addr().String()
+	_, missing := s.Image(t.Context(), host+"/busybox:1")
+	_, invalid := s.Image(t.Context(), "Not A Name")
+	if !errors.Is(missing, runtime.ErrNotFound) || !errors.Is(invalid, runtime.ErrInvalidName) {
+		t.Errorf("got %v and %v", missing, invalid)
+	}
+	if _, err := s.PullImage(t.Context(), host+"/busybox:1", []runtime.Credential{{Registry: "example.test", Username: "me", Password: "right"}}); err == nil {
+		t.Error("a registry was sent another's password")
+	}
+	s.image = ok(s.PullImage(t.Context(), host+"/busybox:1", []runtime.Credential{
+		{Registry: host, Username: "me", Password: "wrong"}, {Registry: host, Username: "me", Password: "right"},
+	}))
+	want(t, "ID", s.image.ID, ok(testenv.Busybox(t).ConfigName()).String())
+	images := ok(s.Images(t.Context()))
+	want(t, "images", len(images), 2)
+	for _, image := range images {
+		want(t, image.Name+" is pinned", image.Pinned, image.Name == pauseName)
+	}
+}
+
+func (s *story) start(t *testing.T) {
+	want(t, "name", s.Info().Name, "containerd")
+	wantError(t, s.Ready(t.Context()), "NetworkPluginNotReady")
+	check(s.SetPodCIDRs(t.Context(), []netip.Prefix{podRange}))
+	eventually(t, func() error { return s.Ready(t.Context()) })
+
+	check(s.StartSandbox(t.Context(), podSpec))
+	check(os.WriteFile(s.dir+"/page", []byte("mounted\n"), 0o644))
+	s.server = s.shell(t, runtime.ContainerConfig{
+		Name: "server", Hash: "h", Env: []string{"A=b=c"}, Mounts: []runtime.Mount{{Source: s.dir + "/page", Target: "/www/page", ReadOnly: true}},
+		Resources: runtime.Resources{MemoryLimitBytes: 64 << 20},
+		Security: runtime.Security{
+			Group: new(int64(7)), DropCapabilities: []corev1.Capability{"ALL"}, NoNewPrivileges: true, Seccomp: runtime.Profile{Kind: runtime.RuntimeDefault},
+		},
+	}, "exec httpd -f -p 127.0.0.1:8080 -h /www")
+	pod := ok(s.Pod(t.Context(), uid))
+	if c := pod.Containers[0]; !pod.Ready || len(pod.Addresses) != 1 || !podRange.Contains(pod.Addresses[0]) || c.Hash != "h" || c.Image != s.image || c.Exit != nil {
+		t.Errorf("observed %+v", pod)
+	}
+	wantError(t, s.RemoveImage(t.Context(), s.image.ID), "in use")
+	if !s.Info().Handlers[0].RecursiveReadOnly {
+		wantError(t, s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "c", Mounts: []runtime.Mount{{RecursiveReadOnly: true}}}), "does not support")
+	}
+}
+
+func (s *story) exec(t *testing.T) {
+	var out, problems bytes.Buffer
+	const script = `cat; echo $A $(hostname) $(id -g) $(wc -c </proc/keys) $(grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/1/status); echo e >&2; exit 3`
+	code := ok(s.Exec(t.Context(), s.server, []string{"sh", "-c", script}, runtime.Streams{Stdin: strings.NewReader("in "), Stdout: &out, Stderr: &problems}))
+	want(t, "result", fmt.Sprint(code, " ", &out, &problems), "3 in b=c host 7 0 CapBnd: 0000000000000000 NoNewPrivs: 1 Seccomp: 2\n e\n")
+
+	out.Reset()
+	sizes := make(chan runtime.TerminalSize, 1)
+	sizes <- runtime.TerminalSize{Width: 91, Height: 17}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	ok(s.Exec(ctx, s.server, []string{"sh", "-c", `until [ "$(stty size 2>&1)" = "17 91" ]; do usleep 9999; done; echo sized`}, runtime.Streams{Stdout: &out, TTY: true, Resize: sizes}))
+	want(t, "on a terminal", out.String(), "sized\r\n")
+
+	probe, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if _, err := s.Exec(probe, s.server, []string{"sleep", "100"}, runtime.Streams{}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("a slow probe: got %v", err)
+	}
+	eventually(t, func() error {
+		if code, err := s.Exec(ctx, s.server, []string{"pidof", "sleep"}, runtime.Streams{}); code != 1 {
+			return fmt.Errorf("the probe still runs: %w", err)
+		}
+		return nil
+	})
+}
+
+func (s *story) portForward(t *testing.T) {
+	var page bytes.Buffer
+	request := func() io.ReadWriter {
+		return struct {
+			io.Reader
+			io.Writer
+		}{strings.NewReader("GET /page HTTP/1.0\r\n\r\n"), &page}
+	}
+	if err := s.PortForward(t.Context(), uid, 8080, request()); err != nil || !strings.HasSuffix(page.String(), "mounted\n") {
+		t.Errorf("got %q, %v", &page, err)
+	}
+	wantError(t, s.PortForward(t.Context(), uid, 9, request()), "refused")
+}
+
+func (s *story) attach(t *testing.T) {
+	id := s.shell(t, runtime.ContainerConfig{Name: "echo", Stdin: true, StdinOnce: true}, `read line; echo got $line`)
+	var out bytes.Buffer
+	check(s.Attach(t.Context(), id, runtime.Streams{Stdin: strings.NewReader("this\n"), Stdout: &out}))
+	want(t, "output", out.String(), "got this\n")
+	check(s.StopContainer(t.Context(), id, time.Minute))
+}
+
+// awaitExit returns the last container's exit, which only a notification may reveal.
+func (s *story) awaitExit(t *testing.T, cause func()) runtime.Exit {
+	changed := make(chan types.UID, 10)
+	s.Notify(func(pod types.UID) { changed <- pod })
+	defer s.Notify(func(types.UID) {})
+	for cause(); ; {
+		select {
+		case pod := <-changed:
+			if exit := s.last(t).Exit; pod == uid && exit != nil {
+				return *exit
+			}
+		case <-time.After(20 * time.Second):
+			t.Fatal("no exit was reported")
+		}
+	}
+}
+
+func (s *story) exits(t *testing.T) {
+	exit := s.awaitExit(t, func() {
+		check(s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "job", Image: s.image, Command: []string{"false"}}))
+	})
+	want(t, "exit", fmt.Sprint(exit.Code, exit.Reason), "1Error")
+	wantError(t, s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "job", Attempt: 1, Image: s.image, Command: []string{"/missing"}}), "/missing")
+	failed := s.last(t)
+	want(t, "failed start", fmt.Sprint(failed.Attempt, failed.Exit.Reason), "1StartError")
+	check(errors.Join(s.RemoveContainer(t.Context(), failed.ID), s.RemoveContainer(t.Context(), failed.ID), s.StopContainer(t.Context(), failed.ID, 0)))
+	want(t, "attempt left", s.last(t).Attempt, 0)
+}
+
+func (s *story) logs(t *testing.T) {
+	id := s.shell(t, runtime.ContainerConfig{Name: "talk"}, `seq 100; until [ -e /tmp/go ]; do usleep 9999; done; echo last`)
+	reader, writer := io.Pipe()
+	go func() { writer.CloseWithError(s.Logs(t.Context(), id, runtime.LogOptions{Follow: true}, writer)) }()
+	followed := bufio.NewReader(reader)
+	want(t, "first line", ok(followed.ReadString('\n')), "1\n")
+	eventually(t, func() error { _, err := os.Stat(s.dir + "/log/pods/ns_web_u1/talk/0.log.0"); return err })
+	_, _ = s.Exec(t.Context(), id, []string{"touch", "/tmp/go"}, runtime.Streams{}) // which may end with the container
+	if rest := string(ok(io.ReadAll(followed))); strings.Count(rest, "\n") != 100 || !strings.HasSuffix(rest, "100\nlast\n") {
+		t.Errorf("followed %q", rest)
+	}
+	want(t, "tail", s.output(t, id, runtime.LogOptions{TailLines: new(int64(2)), Follow: true}), "100\nlast\n")
+	if linked := string(ok(os.ReadFile(s.dir + "/log/containers/web_ns_talk-" + string(id) + ".log"))); !strings.HasSuffix(linked, " stdout F last\n") {
+		t.Errorf("the link leads to %q", linked)
+	}
+	if disk := ok(s.DiskUsage(t.Context(), id)); disk.LogBytes < 1000 {
+		t.Errorf("it uses %+v", disk)
+	}
+}
+
+func (s *story) resize(t *testing.T) {
+	usage := ok(s.Usage(t.Context(), uid))
+	if own := usage.Containers[s.server]; len(usage.Containers) != 1 || own.CPU == 0 || own.MemoryBytes == 0 || usage.CPU < own.CPU || usage.Network.TxBytes+usage.Network.RxBytes == 0 {
+		t.Errorf("it uses %+v", usage)
+	}
+	wantError(t, s.ResizeContainer(t.Context(), s.server, runtime.Resources{MemoryLimitBytes: 4096}), "in use")
+	bounds := runtime.Resources{CPURequestMillis: 150, CPULimitMillis: 900, MemoryLimitBytes: 128 << 20}
+	check(errors.Join(s.ResizeSandbox(t.Context(), uid, bounds), s.ResizeContainer(t.Context(), s.server, bounds)))
+	var out bytes.Buffer
+	ok(s.Exec(t.Context(), s.server, []string{"sh", "-c", "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes"}, runtime.Streams{Stdout: &out}))
+	want(t, "limit", out.String(), "134217728\n")
+	pod := ok(s.Pod(t.Context(), uid))
+	want(t, "bounds", []runtime.Resources{pod.Resources, pod.Containers[0].Resources}, []runtime.Resources{bounds, bounds})
+}
+
+func (s *story) restarts(t *testing.T) {
+	id := s.shell(t, runtime.ContainerConfig{Name: "waiter"}, `until [ -e /tmp/go ]; do usleep 50000; done; exit 7`)
+	before := ok(s.Pods(t.Context()))
+	check(s.Close())
+	s.open(t)
+	want(t, "adopted", ok(s.Pods(t.Context())), before)
+
+	other := ok(cri.Open(t.Context(), cri.Config{Endpoint: s.dir + "/sock", Dir: t.TempDir()}))
+	want(t, "another node's pods", len(ok(other.Pods(t.Context()))), 0)
+	check(other.Close())
+
+	s.kill()
+	s.run()
+	eventually(t, func() error { _, err := s.Pods(t.Context()); return err })
+	exit := s.awaitExit(t, func() { _, _ = s.Exec(t.Context(), id, []string{"touch", "/tmp/go"}, runtime.Streams{}) })
+	want(t, "exit after the daemon's restart", exit.Code, 7)
+}
+
+func (s *story) replace(t *testing.T) {
+	check(s.StopSandbox(t.Context(), uid))
+	stopped := ok(s.Pod(t.Context(), uid))
+	if _, err := s.Usage(t.Context(), uid); stopped.Ready || stopped.Containers[0].Exit == nil || !errors.Is(err, runtime.ErrNotFound) {
+		t.Errorf("observed %+v, %v", stopped, err)
+	}
+	check(s.StartSandbox(t.Context(), podSpec))
+	pod := ok(s.Pod(t.Context(), uid))
+	want(t, "ready", pod.Ready, true)
+	want(t, "containers", pod.Containers, stopped.Containers)
+}
+
+func (s *story) remove(t *testing.T) {
+	check(errors.Join(s.RemovePod(t.Context(), uid), s.RemovePod(t.Context(), uid), s.RemoveImage(t.Context(), s.image.ID)))
+	_, pod := s.Pod(t.Context(), uid)
+	_, image := s.Image(t.Context(), s.image.Name)
+	_, cgroup := s.Cgroups().Pod(uid, podSpec.QOS).Usage()
+	for _, err := range []error{pod, image, cgroup} {
+		if !errors.Is(err, runtime.ErrNotFound) {
+			t.Errorf("got %v, want ErrNotFound", err)
+		}
+	}
+	for _, pattern := range []string{"/log/*/*", "/node/resized/*", "/ipam/test/10.*"} {
+		want(t, "left behind", ok(filepath.Glob(s.dir+pattern)), nil)
+	}
+}
+
+func TestOpenNamesWhatIsWrong(t *testing.T) {
+	dir := t.TempDir()
+	for endpoint, cause := range map[string]string{"tcp://localhost:1": "name a Unix socket", dir + "/none": "no such file"} {
+		_, err := cri.Open(t.Context(), cri.Config{Endpoint: endpoint, Dir: dir})
+		wantError(t, err, cause)
+	}
+}
