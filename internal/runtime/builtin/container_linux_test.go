@@ -74,6 +74,16 @@ func TestWhatAContainerSees(t *testing.T) {
 			want:   "65534 7\n0000000000000400\n1\n2\nread-only\n",
 		},
 		{
+			name:   "the image's groups",
+			config: runtime.ContainerConfig{Security: runtime.Security{User: new(int64(4321)), SupplementalGroups: []int64{7}}},
+			script: "id -G", want: "4321 7 4322\n",
+		},
+		{
+			name:   "strict groups",
+			config: runtime.ContainerConfig{Security: runtime.Security{User: new(int64(4321)), SupplementalGroups: []int64{7}, StrictGroups: true}},
+			script: "id -G", want: "4321 7\n",
+		},
+		{
 			name:   "privileged",
 			config: runtime.ContainerConfig{Security: runtime.Security{Privileged: true}},
 			script: "mount -t tmpfs none /tmp && ls /dev/kmsg", want: "/dev/kmsg\n",

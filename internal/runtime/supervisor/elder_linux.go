@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/proa-project/proa/internal/runtime"
@@ -111,7 +112,7 @@ func (e *elder) relay(announce func(runtime.ContainerID, State)) {
 // succeed speaks for the elder, and adopts what it leaves when it ends.
 func (s *server) succeed(e *elder) {
 	defer close(e.gone)
-	for err := error(nil); err == nil; s.dropWatchers() {
+	for err := error(nil); err == nil; s.announceMissed() {
 		e.relay(s.announce)
 		// It also hangs up on a watcher that is slow.
 		e.exits, _, err = e.open(context.Background(), request{Op: opWatch})
@@ -121,11 +122,13 @@ func (s *server) succeed(e *elder) {
 	}
 }
 
-// dropWatchers has them catch up from the disk, with exits that we may have missed.
-func (s *server) dropWatchers() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for watcher := range s.watchers {
-		watcher.Close()
+// announceMissed repeats the elder's recorded exits, since we may not have heard of all.
+func (s *server) announceMissed() {
+	entries, _ := os.ReadDir(filepath.Join(s.dir, BundlesDir)) // adopt reports a failure
+	for _, entry := range entries {
+		id := runtime.ContainerID(entry.Name())
+		if state, err := BundleOf(s.dir, id).State(); err == nil && state.isElders() && state.Exit != nil {
+			s.announce(id, state)
+		}
 	}
 }

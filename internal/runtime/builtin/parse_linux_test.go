@@ -1,0 +1,47 @@
+package builtin
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+func TestParseStopSignal(t *testing.T) {
+	for text, want := range map[string]syscall.Signal{
+		"": 15, "SIGQUIT": 3, "int": 2, "9": 9, "SIGRTMIN+3": 37, "RTMAX-1": 63, "SIGRTMIN": 34,
+		"SIG": 0, "SIGNOPE": 0, "0": 0, "65": 0,
+	} {
+		if got, err := parseStopSignal(text); got != want || (err != nil) != (want == 0) {
+			t.Errorf("parseStopSignal(%q) = %d, %v; want %d", text, got, err, want)
+		}
+	}
+}
+
+func TestSumTraffic(t *testing.T) {
+	got := sumTraffic(`Inter-|   Receive                                                |  Transmit
+ face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo colls carrier compressed
+    lo:     999       9    9    0    0     0          0         0      999       9    9    0    0     0       0          0
+  eth0:12345678      10    1    5    0     0          0         0      200      20    2    5    0     0       0          0
+`)
+	if want := (runtime.NetworkUsage{RxBytes: 12345678, RxErrors: 1, TxBytes: 200, TxErrors: 2}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func FuzzSysctlStaysInItsNamespace(f *testing.F) {
+	for _, name := range []string{"net.ipv4.conf.eth0/1.forwarding", "net/../vm/x", "net.//.vm", "fs.mqueue.//.x", "kernel.sem", "kernel.shm_x"} {
+		f.Add(name)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		got, err := sysctlPath(name, runtime.SandboxConfig{})
+		got = path.Clean(got)
+		own := strings.HasPrefix(got, "net/") || strings.HasPrefix(got, "fs/mqueue/") || got == "kernel/domainname" || slices.Contains(ipcSysctls, got)
+		if err == nil && !own {
+			t.Errorf("%q leads to %q", name, got)
+		}
+	})
+}
