@@ -60,7 +60,7 @@ func (p *gpus) ListAndWatch(_ *deviceplugin.Empty, stream grpc.ServerStreamingSe
 }
 
 func (*gpus) GetPreferredAllocation(_ context.Context, r *deviceplugin.PreferredAllocationRequest) (*deviceplugin.PreferredAllocationResponse, error) {
-	ids := append(r.ContainerRequests[0].AvailableDeviceIDs, "unknown")
+	ids := slices.Concat(r.ContainerRequests[0].AvailableDeviceIDs, []string{"unknown"})
 	slices.Reverse(ids)
 	return &deviceplugin.PreferredAllocationResponse{ContainerResponses: []*deviceplugin.ContainerPreferredAllocationResponse{{DeviceIDs: ids}}}, nil
 }

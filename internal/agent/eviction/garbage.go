@@ -27,7 +27,7 @@ type imageUse struct {
 type imageUses map[string]imageUse
 
 // survey returns what is known after one more look at the runtime.
-func (last imageUses) survey(images []runtime.Image, pods []runtime.Pod, now time.Time) imageUses {
+func (uses imageUses) survey(images []runtime.Image, pods []runtime.Pod, now time.Time) imageUses {
 	inUse := sets.New[string]()
 	for _, pod := range pods {
 		for _, c := range pod.Containers {
@@ -36,8 +36,8 @@ func (last imageUses) survey(images []runtime.Image, pods []runtime.Pod, now tim
 	}
 	next := imageUses{}
 	for _, image := range images { // once for each name
-		use, known := last[image.ID]
-		if !known && last != nil {
+		use, known := uses[image.ID]
+		if !known && uses != nil {
 			use.found = now
 		}
 		if inUse.Has(image.ID) {
@@ -122,6 +122,9 @@ func (m *Manager) wantedImages(ctx context.Context) sets.Set[string] {
 			continue
 		}
 		for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			names.Insert(c.Image)
+		}
+		for _, c := range pod.Spec.EphemeralContainers {
 			names.Insert(c.Image)
 		}
 		for _, v := range pod.Spec.Volumes {

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/net/websocket"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // PortForward names the port and echoes five bytes. On port 1 it then waits for the client to leave.
@@ -41,16 +41,16 @@ func TestPortForward(t *testing.T) {
 	for name, dialer := range map[string]func(*url.URL) (httpstream.Dialer, error){
 		"SPDY": func(u *url.URL) (httpstream.Dialer, error) {
 			transport, upgrader, err := spdy.RoundTripperFor(&rest.Config{})
-			return spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, u), err
+			return spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, u), err
 		},
 		"tunnelled": func(u *url.URL) (httpstream.Dialer, error) {
-			return portforward.NewSPDYOverWebsocketDialer(u, &rest.Config{})
+			return portforward.NewSPDYOverWebsocketDialerForStreaming(u, &rest.Config{})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			base, rt := start(t)
 			stop, ready, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-			client := must(portforward.NewOnAddresses(must(dialer(must(url.Parse(base+"/portForward/ns/web")))),
+			client := must(portforward.NewOnAddressesForStreaming(must(dialer(must(url.Parse(base+"/portForward/ns/web")))),
 				[]string{"127.0.0.1"}, []string{":80", ":1"}, stop, ready, io.Discard, io.Discard))
 			go func() { ended <- client.ForwardPorts() }()
 			select {

@@ -19,7 +19,7 @@ func readKernel() (Node, error) {
 	if err := unix.Sysinfo(&info); err != nil {
 		return Node{}, os.NewSyscallError("sysinfo", err)
 	}
-	node := Node{Uptime: time.Duration(info.Uptime) * time.Second, MemoryCapacity: uint64(info.Totalram) * uint64(info.Unit)}
+	node := Node{Uptime: time.Duration(info.Uptime) * time.Second, MemoryCapacity: uint64(int64(info.Totalram) * int64(info.Unit))}
 
 	var skipped string
 	var running, pids, threads uint64
