@@ -57,7 +57,7 @@ func (s *server) findRunning(w http.ResponseWriter, r *http.Request) (runtime.Co
 // session joins a client's streams to a process. Exec and attach share one protocol.
 type session func(context.Context, runtime.Streams) error
 
-func serveSession(w http.ResponseWriter, r *http.Request, run session) {
+func serveSession(w http.ResponseWriter, r *http.Request, connect session) {
 	options, err := remotecommand.NewOptions(r)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
@@ -65,6 +65,9 @@ func serveSession(w http.ResponseWriter, r *http.Request, run session) {
 	}
 	w, r, done := cancelOnHangUp(w, r)
 	defer done()
+	run := session(func(ctx context.Context, streams runtime.Streams) error {
+		return unlessHungUp(r, connect(ctx, streams))
+	})
 	if wsstream.IsWebSocketRequestWithStreamCloseProtocol(r) {
 		serveWebSocketV5(w, r, run, options)
 		return

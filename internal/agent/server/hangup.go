@@ -3,16 +3,29 @@ package server
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 )
 
+var errHungUp = errors.New("the client has left")
+
+// unlessHungUp drops the error of a stream whose client has left. Nobody would
+// get it, and the library would log it as a fault.
+func unlessHungUp(r *http.Request, err error) error {
+	if errors.Is(context.Cause(r.Context()), errHungUp) {
+		return nil
+	}
+	return err
+}
+
 // cancelOnHangUp makes a request's context end when its client leaves. net/http
 // stops doing that once the connection is hijacked, and a command would then
 // outlive the kubectl that started it.
 func cancelOnHangUp(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(r.Context())
+	ctx, cancelWith := context.WithCancelCause(r.Context())
+	cancel := func() { cancelWith(errHungUp) }
 	return hijacker{w, cancel}, r.WithContext(ctx), cancel
 }
 

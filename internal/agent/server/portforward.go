@@ -34,7 +34,7 @@ func (s *server) portForward(w http.ResponseWriter, r *http.Request) {
 		w, r, done := cancelOnHangUp(w, r)
 		defer done()
 		forward := forwarder(func(port uint16, stream io.ReadWriter) error {
-			return s.runtime.PortForward(r.Context(), pod.UID, port, stream)
+			return unlessHungUp(r, s.runtime.PortForward(r.Context(), pod.UID, port, stream))
 		})
 		portforward.ServePortForward(w, r, forward, pod.Name, string(pod.UID), options,
 			streamIdleTimeout, remotecommand.DefaultStreamCreationTimeout, portforward.SupportedProtocols)
