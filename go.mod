@@ -72,7 +72,7 @@ require (
 	cyphar.com/go-pathrs v0.2.5 // indirect
 	github.com/container-storage-interface/spec v1.14.0 // indirect
 	github.com/containernetworking/cni v1.3.1 // indirect
-	github.com/fsnotify/fsnotify v1.9.0 // indirect
+	github.com/fsnotify/fsnotify v1.9.0
 	github.com/hashicorp/yamux v0.1.2 // indirect
 	k8s.io/cluster-bootstrap v0.37.2 // indirect
 	k8s.io/cri-api v0.37.2 // indirect

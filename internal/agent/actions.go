@@ -69,7 +69,7 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 	case lifecycle.ReleaseVolumes:
 		result.Err = a.host.Release(pod.UID)
 	case lifecycle.WriteStatus:
-		result.Pod, result.Err = a.writeStatus(ctx, pod)
+		result.Pod, result.Err = w.writeStatus(ctx, pod)
 	case lifecycle.RemovePod:
 		result.Err = rt.RemovePod(ctx, pod.UID)
 	case lifecycle.DeletePod:
@@ -148,11 +148,14 @@ func (a *Agent) startContainer(ctx context.Context, c host.Container, action lif
 
 // writeStatus is guarded by the pod's resource version and UID, so it cannot
 // undo a condition that someone else has just set.
-func (a *Agent) writeStatus(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+func (w *worker) writeStatus(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	if w.static {
+		return w.writeStaticStatus(pod)
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// Encoding writes to the object, whose parts other actions are reading.
-	stored, err := a.config.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod.DeepCopy(), metav1.UpdateOptions{})
+	stored, err := w.agent.config.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod.DeepCopy(), metav1.UpdateOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -2,10 +2,12 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/proa-project/proa/internal/agent/admit"
@@ -175,8 +177,15 @@ func closed(c <-chan struct{}) bool {
 // nodeSink shows the reporter each change that others make to the Node.
 type nodeSink struct{ agent *Agent }
 
-func (s nodeSink) Set(node *corev1.Node) { s.agent.reporter.Observe(node) }
-func (nodeSink) Delete(*corev1.Node)     {}
+func (s nodeSink) Set(node *corev1.Node) {
+	r := s.agent.reporter
+	r.Observe(node)
+	if !maps.EqualFunc(node.Status.Allocatable, r.Node().Status.Allocatable, resource.Quantity.Equal) {
+		r.Changed() // someone has advertised a resource
+	}
+}
+
+func (nodeSink) Delete(*corev1.Node) {}
 
 func (s nodeSink) Replace(nodes []*corev1.Node) {
 	for _, node := range nodes {

@@ -31,6 +31,7 @@ import (
 	"github.com/proa-project/proa/internal/agent/mirror"
 	"github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/agent/server"
+	"github.com/proa-project/proa/internal/agent/static"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/version"
 )
@@ -82,6 +83,9 @@ type Config struct {
 	// PodPIDLimit bounds the processes of each pod. Zero is no bound.
 	PodPIDLimit int64
 
+	// StaticPodDir, if set, holds manifests of pods that run without the API server.
+	StaticPodDir string
+
 	// Devices, if set, gives pods the devices behind extended resources.
 	Devices Devices
 	// Drain, if set, is called once before the first preStop hook or stop signal of
@@ -99,6 +103,8 @@ type Agent struct {
 	node     lifecycle.Node
 	reporter *node.Reporter
 	events   *events.Recorder
+	statics  *static.Source // nil without a folder
+	mirrors  *static.Mirrors
 	// watchesNode spares simulated nodes a watch each. They read their Node with each
 	// status, and before they reject a pod.
 	watchesNode bool
@@ -194,8 +200,14 @@ func (a *Agent) Run(ctx context.Context) error {
 		return fmt.Errorf("find the pods of an earlier run: %w", err)
 	}
 	a.config.Runtime.Notify(a.runtimeChanged)
+	if err := a.openStatic(ctx, leftovers); err != nil {
+		return fmt.Errorf("open the folder of static pods: %w", err)
+	}
 
 	var background sync.WaitGroup
+	if a.statics != nil {
+		background.Go(func() { a.statics.Run(ctx) })
+	}
 	background.Go(func() { a.reporter.Run(ctx) })
 	background.Go(func() { a.host.Run(ctx) })
 	if a.watchesNode {
@@ -207,9 +219,10 @@ func (a *Agent) Run(ctx context.Context) error {
 	selector := fields.OneTermEqualSelector("spec.nodeName", a.config.NodeName).String()
 	mirror.Run[corev1.Pod](ctx, a.config.Log, a.config.Client.CoreV1().Pods(corev1.NamespaceAll), selector, &podSink{ctx, a, leftovers})
 
-	a.stopWorkers()
-	a.events.Wait()
 	background.Wait()
+	a.stopWorkers()
+	a.mirrors.Wait()
+	a.events.Wait()
 	return nil
 }
 

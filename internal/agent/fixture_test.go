@@ -35,6 +35,7 @@ type fixture struct {
 	core   typedcorev1.CoreV1Interface
 	pods   typedcorev1.PodInterface
 	config agent.Config
+	agent  *agent.Agent // the last one that ran
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -64,6 +65,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) run(newAgent func(agent.Config) (*agent.Agent, error)) (stop func()) {
 	a, err := newAgent(f.config)
 	must(f.t, err)
+	f.agent = a
 	unserve := f.ServeNode(nodeName, a.Handler())
 	ctx, cancel := context.WithCancel(f.t.Context())
 	done := make(chan error)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/agent/static"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -22,10 +23,21 @@ type podSink struct {
 	leftovers map[types.UID]*corev1.Pod
 }
 
-func (s *podSink) Set(pod *corev1.Pod)    { s.deliver(pod, false) }
-func (s *podSink) Delete(pod *corev1.Pod) { s.deliver(pod, true) }
+func (s *podSink) Set(pod *corev1.Pod) {
+	if static.IsMirror(pod) {
+		s.agent.mirrors.Set(pod)
+	} else {
+		s.agent.deliver(s.ctx, s.arrival(pod, false))
+	}
+}
 
-func (s *podSink) deliver(pod *corev1.Pod, gone bool) { s.agent.deliver(s.ctx, s.arrival(pod, gone)) }
+func (s *podSink) Delete(pod *corev1.Pod) {
+	if static.IsMirror(pod) {
+		s.agent.mirrors.Delete(pod)
+	} else {
+		s.agent.deliver(s.ctx, s.arrival(pod, true))
+	}
+}
 
 func (s *podSink) arrival(pod *corev1.Pod, gone bool) arrival {
 	return arrival{Pod: pod, gone: gone, known: s.leftovers[pod.UID] != nil}
@@ -34,6 +46,9 @@ func (s *podSink) arrival(pod *corev1.Pod, gone bool) arrival {
 // Replace goes in an order that makes admission the same after every restart:
 // the pods that have left, those that the node had taken, and the rest by age.
 func (s *podSink) Replace(pods []*corev1.Pod) {
+	s.agent.mirrors.Replace(slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !static.IsMirror(pod) }))
+	pods = slices.DeleteFunc(pods, static.IsMirror)
+
 	missing := map[types.UID]*corev1.Pod{}
 	maps.Copy(missing, s.leftovers)
 	for _, pod := range s.agent.pods() {
@@ -105,6 +120,9 @@ func (a *Agent) deliver(ctx context.Context, pod arrival) {
 		a.admit(ctx, pod)
 		return
 	}
+	if w.static != pod.static {
+		return // the API knows nothing of a static pod
+	}
 	if pod.gone || ended(pod.Pod) {
 		a.release(pod.UID) // the scheduler has already given its share away
 	}
@@ -120,7 +138,8 @@ func (a *Agent) runtimeChanged(uid types.UID) {
 	}
 }
 
-// pods returns the node's pods as the API last showed them.
+// pods returns the node's pods as their source last showed them. A static pod has
+// its mirror's name, and the UID by which the runtime knows it.
 func (a *Agent) pods() []*corev1.Pod {
 	a.mu.Lock()
 	defer a.mu.Unlock()

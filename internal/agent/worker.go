@@ -240,6 +240,9 @@ func (w *worker) stopTimer() {
 
 func (w *worker) retire() {
 	w.stopTimer()
+	if w.static {
+		w.agent.statics.Forget(w.uid)
+	}
 	w.agent.mu.Lock()
 	defer w.agent.mu.Unlock()
 	delete(w.agent.workers, w.uid)

@@ -4,12 +4,17 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/agent/podspec"
+	"github.com/proa-project/proa/internal/agent/static"
 )
+
+// staticWait is how long a static pod waits for the Services. It may be the API server.
+const staticWait = time.Second
 
 // services keeps as much of each Service as containers' variables need.
 type services struct {
@@ -60,8 +65,13 @@ func (s *services) Delete(svc *corev1.Service) {
 
 // env returns the variables that tell a pod of the API and of the Services beside it.
 func (s *services) env(ctx context.Context, pod *corev1.Pod) (podspec.Env, error) {
+	var impatient <-chan time.Time
+	if static.FromFile(pod) {
+		impatient = time.After(staticWait)
+	}
 	select {
 	case <-s.listed:
+	case <-impatient:
 	case <-ctx.Done():
 		return nil, fmt.Errorf("wait for the list of Services: %w", ctx.Err())
 	}

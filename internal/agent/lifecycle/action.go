@@ -52,7 +52,7 @@ func (k Kind) ChangesRuntime() bool {
 // transient reports whether such an action is about to change the pod's
 // status, so that writing the status now would waste a write.
 func (k Kind) transient() bool {
-	return k == SyncVolumes || k == StartSandbox || k == FindImage || k == StartContainer ||
+	return k == Claim || k == SyncVolumes || k == StartSandbox || k == FindImage || k == StartContainer ||
 		k == ReadMessage || k == StopSandbox || k == ResizeSandbox || k == ResizeContainer
 }
 

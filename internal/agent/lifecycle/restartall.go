@@ -55,9 +55,15 @@ func (m *Machine) restartAll() {
 // recallRestartAll finds the attempts from before the last exit that started the
 // pod over. If one still runs, an earlier agent did not get past the killing.
 func (m *Machine) recallRestartAll() {
+	condition := findCondition(m.pod.Status.Conditions, corev1.AllContainersRestarting)
+	if condition == nil {
+		return
+	}
+	// A later exit either is still to be acted on, or was of the agent's own making.
+	reported := condition.LastTransitionTime.Add(time.Second)
 	var last time.Time
 	for _, record := range m.observed.Containers {
-		if c := m.container(record.Name); c != nil && record.Exit != nil &&
+		if c := m.container(record.Name); c != nil && record.Exit != nil && record.Exit.Finished.Before(reported) &&
 			ruleFor(c.spec, record.Exit.Code) == corev1.ContainerRestartRuleActionRestartAllContainers {
 			last = latest(last, record.Exit.Finished)
 		}

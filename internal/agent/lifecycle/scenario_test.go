@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,11 +15,13 @@ import (
 
 	"github.com/rogpeppe/go-internal/txtar"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/agent/lifecycle"
+	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -72,7 +75,7 @@ func (w *world) run(line string) {
 	command, rest, _ := strings.Cut(line, " ")
 	first, second, _ := strings.Cut(rest, " ")
 	switch command {
-	case "fail", "hold", "miss", "pass": // KIND [CONTAINER]: what becomes of such actions
+	case "fail", "hold", "miss", "reject", "pass": // KIND [CONTAINER]: what becomes of such actions
 		w.rules[lifecycle.Task{Kind: lifecycle.Kind(first), Name: second}] = command
 	case "advance": // DURATION
 		d, err := time.ParseDuration(first)
@@ -101,6 +104,36 @@ func (w *world) run(line string) {
 		w.update(func(pod *corev1.Pod) { pod.Labels = map[string]string{first: second} })
 	case "control":
 		w.update(func(pod *corev1.Pod) { pod.OwnerReferences = []metav1.OwnerReference{{Controller: new(true)}} })
+	case "resize": // CONTAINER RESOURCE=AMOUNT, as request and limit; "pod" for the pod's own
+		name, amount, _ := strings.Cut(second, "=")
+		w.update(func(pod *corev1.Pod) {
+			r := pod.Spec.Resources
+			for c := range podspec.Containers(pod) {
+				if c.Name == first {
+					r = &c.Resources
+				}
+			}
+			r.Requests = corev1.ResourceList{}
+			r.Limits[corev1.ResourceName(name)] = resource.MustParse(amount)
+			maps.Copy(r.Requests, r.Limits)
+		})
+	case "verdict": // [REASON]
+		w.verdict = first
+	case "debug": // CONTAINER [TARGET]
+		w.update(func(pod *corev1.Pod) {
+			pod.Spec.EphemeralContainers = append(pod.Spec.EphemeralContainers,
+				corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: first}, TargetContainerName: second})
+		})
+	case "evict": // GRACE
+		grace, _ := time.ParseDuration(first)
+		w.machine.Evict(lifecycle.Eviction{Reason: lifecycle.ReasonEvicted, Message: "low on memory", Grace: grace}, w.now)
+	case "with-drain":
+		w.drains = true
+		w.startAgent()
+	case "need-claim":
+		w.machine.NeedClaim()
+	case "turn-away": // REASON MESSAGE
+		w.machine.Reject(first, second)
 	case "refuse":
 		w.machine.Refuse(rest)
 	case "change-volumes":
@@ -133,6 +166,14 @@ func (w *world) check(line, command, want string) {
 		got, w.writes = fmt.Sprint(w.writes), 0
 	case "finished":
 		got = fmt.Sprint(w.machine.Finished())
+	case "freed":
+		got = fmt.Sprint(w.machine.Freed())
+	case "conditions": // those after the five that every pod has
+		var words []string
+		for _, c := range w.pod.Status.Conditions[5:] {
+			words = append(words, strings.TrimSuffix(fmt.Sprint(c.Type, "=", c.Status, "/", c.Reason), "/"))
+		}
+		got = cmp.Or(strings.Join(words, " "), "none")
 	case "timer":
 		got = fmt.Sprint(!w.wake.IsZero())
 	case "event", "json": // a part of some event, or of the status in JSON
@@ -169,17 +210,25 @@ func TestCancellationSparesTheNextAction(t *testing.T) {
 // then requires that a deleted pod leaves nothing behind.
 func TestAnyHistoryEndsCleanly(t *testing.T) {
 	const containers = `
-initContainers: [{name: setup}, {name: proxy, restartPolicy: Always, startupProbe: {}}]
+initContainers:
+- {name: setup, resources: {limits: {cpu: 1}}}
+- {name: proxy, restartPolicy: Always, startupProbe: {}, resources: {limits: {cpu: 1}}}
 containers:
-- {name: app, livenessProbe: {}, readinessProbe: {}, lifecycle: {postStart: {}, preStop: {}}}
-- {name: aux, imagePullPolicy: Always}`
+- {name: app, livenessProbe: {}, readinessProbe: {}, lifecycle: {postStart: {}, preStop: {}}, resources: {limits: {cpu: 1}}}
+- name: aux
+  imagePullPolicy: Always
+  resources: {limits: {cpu: 1}}
+  resizePolicy: [{resourceName: cpu, restartPolicy: RestartContainer}]
+  restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [88]}}]`
 	commands := []string{
 		"advance 0s", "advance 1s", "advance 40s", "exit setup 0", "exit setup 1", "exit proxy 1", "exit app 0", "exit app 1", "exit aux 0",
-		"restart-agent", "reboot", "image a", "image b", "change-volumes", "delete 30",
+		"restart-agent", "reboot", "image a", "image b", "change-volumes", "delete 30", "evict 5s", "exit aux 88",
+		"resize app cpu=3", "resize app cpu=1", "resize aux cpu=2", "resize aux cpu=1", "verdict Deferred", "verdict",
 	}
 	tasks := []string{
 		"SyncVolumes", "StartSandbox", "PullImage aux", "StartContainer app", "PostStart app", "StartupProbe proxy", "LivenessProbe app",
 		"PreStop app", "StopContainer app", "ReadMessage app", "StopSandbox", "WriteStatus", "RemovePod",
+		"ResizeSandbox", "ResizeContainer app",
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		policy := rapid.SampledFrom([]string{"Always", "OnFailure", "Never"}).Draw(t, "policy")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/proa-project/proa/internal/agent/lifecycle"
 	"github.com/proa-project/proa/internal/runtime"
@@ -29,10 +30,12 @@ type world struct {
 	machine *lifecycle.Machine
 	pod     *corev1.Pod // in the API
 	gone    bool
+	drains  bool
+	verdict string // on resizes: Deferred, Infeasible, or empty to grant them
 	runtime runtime.Pod
 	wake    time.Time
 
-	rules   map[lifecycle.Task]string // "fail", "hold" or "miss"
+	rules   map[lifecycle.Task]string // "fail", "hold", "reject" or "miss"
 	held    []lifecycle.Action
 	actions []string // since they were last checked
 	events  []string
@@ -41,6 +44,7 @@ type world struct {
 
 func newWorld(t failer, pod *corev1.Pod) *world {
 	w := &world{t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), pod: pod, rules: map[lifecycle.Task]string{}}
+	pod.Generation = 1
 	pod.Name, pod.Namespace, pod.UID, pod.ResourceVersion = "web", "default", "uid", "1"
 	w.startAgent()
 	return w
@@ -48,7 +52,7 @@ func newWorld(t failer, pod *corev1.Pod) *world {
 
 func (w *world) startAgent() {
 	w.held = nil
-	w.machine = lifecycle.New(lifecycle.Node{Runtime: "test", IPs: []string{"192.0.2.1"}}, w.pod, w.observe(), w.now)
+	w.machine = lifecycle.New(lifecycle.Node{Runtime: "test", IPs: []string{"192.0.2.1"}, Drains: w.drains}, w.pod, w.observe(), w.now)
 	if w.gone {
 		w.machine.Gone(w.now)
 	}
@@ -62,8 +66,12 @@ func (w *world) observe() runtime.Pod {
 
 // update stores a new version of the pod, as any client of the API might.
 func (w *world) update(change func(*corev1.Pod)) {
-	w.pod = w.pod.DeepCopy()
+	old := w.pod
+	w.pod = old.DeepCopy()
 	change(w.pod)
+	if !equality.Semantic.DeepEqual(old.Spec, w.pod.Spec) {
+		w.pod.Generation++
+	}
 	version, _ := strconv.Atoi(w.pod.ResourceVersion)
 	w.pod.ResourceVersion = strconv.Itoa(version + 1)
 	w.machine.SetPod(w.pod)
@@ -74,6 +82,11 @@ func (w *world) settle() {
 	w.t.Helper()
 	for range 200 {
 		w.machine.Observe(w.observe(), w.now)
+		if w.machine.Desired() != nil && w.verdict == "" {
+			w.machine.Allocate()
+		} else if w.machine.Desired() != nil {
+			w.machine.Postpone(w.verdict, "no room")
+		}
 		plan := w.machine.Step(w.now)
 		w.wake = plan.Wake
 		for _, event := range plan.Events {
@@ -117,8 +130,17 @@ func (w *world) begin(action lifecycle.Action) {
 	switch action.Kind {
 	case lifecycle.WriteStatus:
 		return
-	case lifecycle.StopContainer:
+	case lifecycle.StopContainer, lifecycle.Drain:
 		text += " " + action.Timeout.String()
+	case lifecycle.ResizeSandbox, lifecycle.ResizeContainer:
+		text += fmt.Sprint(" ", action.Resources.CPULimitMillis, "m/", action.Resources.MemoryLimitBytes)
+	case lifecycle.StartContainer:
+		if action.Target != "" {
+			text += " in " + string(action.Target)
+		}
+		for volume, id := range action.ImageVolumes {
+			text += " with " + volume + "=" + id
+		}
 	}
 	w.actions = append(w.actions, text)
 }
@@ -135,6 +157,8 @@ func (w *world) perform(action lifecycle.Action) (result lifecycle.Result) {
 	switch w.rules[action.Task] {
 	case "fail":
 		return lifecycle.Result{Err: errors.New("boom")}
+	case "reject":
+		return lifecycle.Result{Err: runtime.ErrInvalidName}
 	case "miss":
 		return lifecycle.Result{Err: lifecycle.ConfigError{Err: runtime.ErrNotFound}}
 	}
@@ -145,7 +169,12 @@ func (w *world) perform(action lifecycle.Action) (result lifecycle.Result) {
 		}
 	case lifecycle.FindImage, lifecycle.PullImage:
 		result.Image = runtime.Image{ID: "sha256:1", Name: action.Image}
+	case lifecycle.ResizeSandbox:
+		w.runtime.Resources = action.Resources
+	case lifecycle.ResizeContainer:
+		w.runtime.Containers[slices.IndexFunc(w.runtime.Containers, func(c runtime.Container) bool { return c.ID == action.Attempt.ID })].Resources = action.Resources
 	case lifecycle.StartSandbox:
+		w.runtime.Resources = action.Resources
 		w.runtime.UID, w.runtime.Ready, w.runtime.Addresses = "uid", true, []netip.Addr{netip.MustParseAddr("10.0.0.2")}
 	case lifecycle.StartContainer:
 		c := action.Attempt
@@ -157,6 +186,7 @@ func (w *world) perform(action lifecycle.Action) (result lifecycle.Result) {
 		}) {
 			w.t.Fatalf("attempt %d of %s would run twice", c.Attempt, c.Name)
 		}
+		c.Resources, c.User = action.Resources, &runtime.User{UID: 7}
 		c.ID, c.Started = runtime.ContainerID(fmt.Sprint(c.Name, c.Attempt)), w.now
 		w.runtime.Containers = append(w.runtime.Containers, c)
 	case lifecycle.StopContainer:
@@ -181,7 +211,21 @@ func (w *world) perform(action lifecycle.Action) (result lifecycle.Result) {
 		w.gone = true
 		w.machine.Gone(w.now)
 	}
+	w.checkBounds()
 	return result
+}
+
+// checkBounds holds the running containers' limits within the pod's.
+func (w *world) checkBounds() {
+	var sum int64
+	for _, c := range w.runtime.Containers {
+		if c.Exit == nil {
+			sum += c.Resources.CPULimitMillis
+		}
+	}
+	if limit := w.runtime.Resources.CPULimitMillis; limit > 0 && sum > limit && w.pod.Spec.Resources == nil {
+		w.t.Fatalf("the containers may use %dm, and the pod %dm: %v", sum, limit, w.actions)
+	}
 }
 
 // checkStatus holds a new status to what every reader of the API relies on.
@@ -221,7 +265,7 @@ func (w *world) summary() string {
 	if slices.ContainsFunc(s.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
 		words = append(words, "Ready")
 	}
-	for _, c := range slices.Concat(s.InitContainerStatuses, s.ContainerStatuses) {
+	for _, c := range slices.Concat(s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses) {
 		state := "running"
 		if c.State.Waiting != nil {
 			state = c.State.Waiting.Reason

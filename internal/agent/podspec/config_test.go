@@ -65,6 +65,43 @@ func TestRunAsNonRoot(t *testing.T) {
 	}
 }
 
+func TestConfinement(t *testing.T) {
+	pod := parsePod(t, `
+securityContext: {appArmorProfile: {type: RuntimeDefault}, supplementalGroupsPolicy: Strict, seLinuxOptions: {level: s0}}
+containers:
+- {name: a, securityContext: {procMount: Unmasked, seccompProfile: {type: Localhost, localhostProfile: team/a.json}}}
+- {name: b, securityContext: {seccompProfile: {type: Localhost, localhostProfile: ../b.json}}}`)
+	pod.Annotations = map[string]string{corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix + "a": "localhost/tight"}
+	want := runtime.Security{
+		StrictGroups: true, UnmaskedProc: true, SELinux: &corev1.SELinuxOptions{Level: "s0"},
+		Seccomp: runtime.Profile{Kind: runtime.Localhost, Local: "team/a.json"}, AppArmor: runtime.Profile{Kind: runtime.Localhost, Local: "tight"},
+	}
+	if got, err := podspec.Security(pod, &pod.Spec.Containers[0], runtime.Image{}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := podspec.Security(pod, &pod.Spec.Containers[1], runtime.Image{}); err == nil {
+		t.Error("a profile outside the folder was accepted")
+	}
+}
+
+func TestOOMScoreAdj(t *testing.T) {
+	pod := parsePod(t, `
+initContainers: [{name: setup}, {name: proxy, restartPolicy: Always}]
+containers: [{name: a, resources: {requests: {memory: 250}}}, {name: b, resources: {requests: {memory: 5000}}}]`)
+	for class, want := range map[corev1.PodQOSClass][]int{
+		corev1.PodQOSBurstable: {999, 750, 750, 3}, corev1.PodQOSGuaranteed: {-997, -997, -997, -997}, corev1.PodQOSBestEffort: {1000, 1000, 1000, 1000},
+	} {
+		pod.Status.QOSClass = class
+		var got []int
+		for c := range podspec.Containers(pod) {
+			got = append(got, podspec.OOMScoreAdj(pod, c, 1000))
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", class, got, want)
+		}
+	}
+}
+
 func TestReview(t *testing.T) {
 	pod := parsePod(t, `
 hostUsers: false

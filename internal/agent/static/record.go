@@ -1,0 +1,107 @@
+package static
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// The annotations of a static pod and its mirror, as tools expect them.
+const (
+	sourceAnnotation = "kubernetes.io/config.source"
+	hashAnnotation   = "kubernetes.io/config.hash"
+	seenAnnotation   = "kubernetes.io/config.seen"
+)
+
+// FromFile reports whether a pod says that it is static, or the mirror of one.
+func FromFile(pod *corev1.Pod) bool { return pod.Annotations[sourceAnnotation] == "file" }
+
+// record stands in for the API: it keeps a pod and its status across restarts,
+// also while its manifest cannot be read.
+type record struct {
+	File    string      `json:"file"`
+	Digest  string      `json:"digest"` // of the pod as it was parsed
+	Removed bool        `json:"removed,omitempty"`
+	Pod     *corev1.Pod `json:"pod"` // replaced, never changed
+}
+
+func digest(pod *corev1.Pod) string {
+	data, _ := json.Marshal(pod) // it came from JSON
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+// identify gives a parsed pod a new identity. A manifest that is removed and
+// put back is thus another pod, which can wait for the first to stop.
+func identify(pod *corev1.Pod, now time.Time) {
+	var id [16]byte
+	rand.Read(id[:])
+	pod.UID, pod.ResourceVersion, pod.CreationTimestamp = types.UID(hex.EncodeToString(id[:])), "1", metav1.NewTime(now)
+	delete(pod.Annotations, corev1.MirrorPodAnnotationKey)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, sourceAnnotation, "file")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, hashAnnotation, string(pod.UID))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, seenAnnotation, now.Format(time.RFC3339Nano))
+}
+
+func (s *Source) recordPath(uid types.UID) string {
+	return filepath.Join(s.config.StateDir, string(uid)+".json")
+}
+
+// save is best effort: a full disk must not stop static pods.
+func (s *Source) save(r record) {
+	if s.config.StateDir == "" {
+		return
+	}
+	r.Pod = r.Pod.DeepCopy() // encoding a Quantity writes to it
+	data, err := json.Marshal(r)
+	if err == nil {
+		err = renameio.WriteFile(s.recordPath(r.Pod.UID), data, 0o600)
+	}
+	if err != nil {
+		s.config.Log.Warn("cannot save a static pod's state", "pod", keyOf(r.Pod), "error", err)
+	}
+}
+
+func (s *Source) load() error {
+	if s.config.StateDir == "" {
+		return nil
+	}
+	if err := os.MkdirAll(s.config.StateDir, 0o700); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(s.config.StateDir)
+	for _, entry := range entries {
+		if !strings.HasSuffix(entry.Name(), ".json") {
+			continue
+		}
+		var r record
+		path := filepath.Join(s.config.StateDir, entry.Name())
+		data, err := os.ReadFile(path)
+		if err == nil {
+			err = json.Unmarshal(data, &r)
+		}
+		if err != nil || r.Pod == nil {
+			s.config.Log.Warn("cannot read a static pod's state", "file", path, "error", err)
+			continue
+		}
+		if status := &r.Pod.Status; status.Phase == corev1.PodFailed && status.Reason != "" {
+			r.Removed = true // the node failed it, so its manifest gets another try
+		}
+		s.records[r.Pod.UID] = &r
+	}
+	return err
+}
+
+func keyOf(pod *corev1.Pod) types.NamespacedName {
+	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+}
