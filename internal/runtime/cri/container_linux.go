@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -35,6 +36,10 @@ func (r *Runtime) StartContainer(ctx context.Context, uid types.UID, config runt
 		return err
 	}
 	created, err := r.service.CreateContainer(ctx, request)
+	if err != nil && slices.ContainsFunc(config.Mounts, func(m runtime.Mount) bool { return m.Image != "" }) {
+		// No feature tells of them, and an older runtime sees only a mount without a path.
+		return fmt.Errorf("%w (if %s %s knows no image volumes, that is why)", err, r.info.Name, r.info.Version)
+	}
 	if err != nil {
 		return err
 	}

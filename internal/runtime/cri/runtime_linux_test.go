@@ -53,6 +53,7 @@ func TestContainerd(t *testing.T) {
 	}{
 		{"pull", s.pull}, {"start", s.start}, {"exec", s.exec}, {"port-forward", s.portForward}, {"attach", s.attach},
 		{"exits", s.exits}, {"logs", s.logs}, {"resize", s.resize}, {"restarts", s.restarts}, {"replace", s.replace}, {"remove", s.remove},
+		{"under an agent", s.underAgent},
 	} {
 		if !t.Run(step.name, step.run) {
 			break
@@ -147,6 +148,11 @@ func (s *story) start(t *testing.T) {
 	wantError(t, s.RemoveImage(t.Context(), s.image.ID), "in use")
 	if !s.Info().Handlers[0].RecursiveReadOnly {
 		wantError(t, s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "c", Mounts: []runtime.Mount{{RecursiveReadOnly: true}}}), "does not support")
+		stopped := runtime.ContainerConfig{Name: "c", Image: s.image, StopSignal: "SIGQUIT"}
+		wantError(t, s.StartContainer(t.Context(), uid, stopped), "does not support")
+		mounted := runtime.ContainerConfig{Name: "c", Image: s.image, Mounts: []runtime.Mount{{Image: s.image.ID, Target: "/v"}}}
+		wantError(t, s.StartContainer(t.Context(), uid, mounted), "image volume")
+		want(t, "containers after refusals", len(ok(s.Pod(t.Context(), uid)).Containers), 1)
 	}
 }
 
