@@ -109,10 +109,14 @@ func bind(m runtime.Mount) specs.Mount {
 func restrictions(source string) (options []string) {
 	var stat unix.Statfs_t
 	_ = unix.Statfs(source, &stat) // runc reports a missing source
-	for i, flag := range []int64{unix.ST_NOSUID, unix.ST_NODEV, unix.ST_NOEXEC} {
-		if int64(stat.Flags)&flag != 0 {
-			options = append(options, []string{"nosuid", "nodev", "noexec"}[i])
-		}
+	if stat.Flags&unix.ST_NOSUID != 0 {
+		options = append(options, "nosuid")
+	}
+	if stat.Flags&unix.ST_NODEV != 0 {
+		options = append(options, "nodev")
+	}
+	if stat.Flags&unix.ST_NOEXEC != 0 {
+		options = append(options, "noexec")
 	}
 	return options
 }
