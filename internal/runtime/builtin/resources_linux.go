@@ -2,13 +2,9 @@ package builtin
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -92,39 +88,4 @@ func sumTraffic(table string) (sum runtime.NetworkUsage) {
 		}
 	}
 	return sum
-}
-
-func (r *Runtime) DiskUsage(ctx context.Context, id runtime.ContainerID) (runtime.DiskUsage, error) {
-	c, err := r.container(id)
-	if err != nil {
-		return runtime.DiskUsage{}, err
-	}
-	var usage runtime.DiskUsage
-	bundle := r.bundle(id)
-	if usage.LogBytes, err = bundle.Log(c.Log).Size(); err != nil {
-		return usage, err
-	}
-	// Through a root, since the container may swap a folder for a link meanwhile.
-	layer, err := os.OpenRoot(filepath.Join(string(bundle), upperDir))
-	if err != nil {
-		return usage, err
-	}
-	defer layer.Close()
-	linked := map[uint64]bool{}
-	err = fs.WalkDir(layer.FS(), ".", func(_ string, entry fs.DirEntry, err error) error {
-		if errors.Is(err, fs.ErrNotExist) || entry == nil {
-			return nil
-		}
-		if info, infoErr := entry.Info(); err == nil && infoErr == nil {
-			if stat := info.Sys().(*syscall.Stat_t); !linked[stat.Ino] {
-				usage.LayerBytes += uint64(stat.Blocks) * 512
-				usage.LayerInodes++
-				if stat.Nlink > 1 && !info.IsDir() {
-					linked[stat.Ino] = true
-				}
-			}
-		}
-		return ctx.Err()
-	})
-	return usage, err
 }

@@ -21,7 +21,7 @@ func TestResizeAndUsage(t *testing.T) {
 	small := runtime.Resources{CPURequestMillis: 100, CPULimitMillis: 500, MemoryLimitBytes: 64 << 20, PIDLimit: 50}
 	large := runtime.Resources{CPURequestMillis: 200, MemoryLimitBytes: 128 << 20, PIDLimit: 60}
 	n.sandbox("p", func(c *runtime.SandboxConfig) { c.QOS, c.Resources = corev1.PodQOSBurstable, small })
-	id := n.start("p", "head -c 20000000 /dev/zero >/dev/shm/x; head -c 1000000 /dev/zero >/x; ln /x /y; echo up; exec sleep 1000",
+	id := n.start("p", "head -c 20000000 /dev/zero >/dev/shm/x; mkdir $(printf '\\377'); cd $(printf '\\377'); head -c 1000000 /dev/zero >x; ln x y; echo up; exec sleep 1000",
 		func(c *runtime.ContainerConfig) { c.Resources, c.OOMScoreAdj = small, 876 })
 	n.awaitOutput(id, "up")
 	limits := "cat memory/memory.limit_in_bytes pids/pids.max; sed s/-1/max/ cpu/cpu.cfs_quota_us"
