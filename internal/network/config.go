@@ -1,17 +1,51 @@
-// Package network is the network half of a node: the pod network, Services and
-// cluster DNS. It learns all it knows from the Kubernetes API, and works on
-// Linux alone.
+// Package network is the network half of a node: the pod network, Services,
+// NetworkPolicy and cluster DNS. It learns all it knows from the Kubernetes API,
+// where it writes nothing but Events, and works on Linux alone.
 package network
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 
 	"k8s.io/client-go/kubernetes"
 )
 
 // User is the identity under which the network uses the API.
 const User = "system:kube-proxy"
+
+// The usual values of Config.ConntrackMaxPerCore and Config.ConntrackMin.
+const (
+	DefaultConntrackMaxPerCore = 32768
+	DefaultConntrackMin        = 131072
+)
+
+// ProxyMode says which of the kernel's firewalls carries Services.
+type ProxyMode string
+
+// The proxy modes. Empty stands for ProxyNFTables.
+const (
+	ProxyNFTables ProxyMode = "nftables"
+	ProxyIPTables ProxyMode = "iptables"
+)
+
+// Attacher says what connects pods to their node.
+type Attacher string
+
+// The attachers. Empty stands for AttachBuiltin.
+const (
+	// AttachBuiltin gives each pod a routed veth pair.
+	AttachBuiltin Attacher = "builtin"
+	// AttachCNI leaves the whole pod network to the plugins in Config.CNIConfDir:
+	// links, host ports, routes between nodes, masquerading and NetworkPolicy.
+	// Attach runs them, unless the container runtime does.
+	AttachCNI Attacher = "cni"
+	// AttachRuntime leaves links and host ports to the container runtime, which
+	// must take addresses from the node's pod range.
+	AttachRuntime Attacher = "runtime"
+)
 
 // Config describes a node's network.
 type Config struct {
@@ -26,10 +60,42 @@ type Config struct {
 	ClusterCIDRs, ServiceCIDRs []netip.Prefix
 
 	// DNS is the cluster IP at which pods find the resolver for Domain.
-	DNS    netip.Addr
-	Domain string
+	// SecondaryDNS, if valid, is one of the other address family.
+	DNS, SecondaryDNS netip.Addr
+	Domain            string
 	// ResolvConf names the servers for all other names; /etc/resolv.conf if empty.
 	ResolvConf string
 
+	ProxyMode ProxyMode
+	Attacher  Attacher
+	// CNIConfDir holds CNI configurations. AttachCNI uses the first, and looks in
+	// /etc/cni/net.d if this is empty. AttachRuntime writes one for the node's pod
+	// range, unless this is empty or the folder has another.
+	CNIConfDir string
+	// CNIBinDirs hold the plugins for AttachCNI; /opt/cni/bin and /usr/lib/cni if empty.
+	CNIBinDirs []string
+	// AlwaysTunnel uses VXLAN also to nodes on a shared link, for networks that
+	// carry no addresses but the nodes' own. All nodes should have the same value.
+	AlwaysTunnel bool
+
+	// The kernel's limit on tracked connections is raised to ConntrackMaxPerCore
+	// for each core, and at least ConntrackMin. It is left alone if the first is zero.
+	ConntrackMaxPerCore, ConntrackMin int
+
 	Log *slog.Logger
+}
+
+// Validate checks the settings that come from users, as New does.
+func (c Config) Validate() error {
+	switch {
+	case !slices.Contains([]ProxyMode{"", ProxyNFTables, ProxyIPTables}, c.ProxyMode):
+		return fmt.Errorf("the proxy mode is %q, and must be %s or %s", c.ProxyMode, ProxyNFTables, ProxyIPTables)
+	case !slices.Contains([]Attacher{"", AttachBuiltin, AttachCNI, AttachRuntime}, c.Attacher):
+		return fmt.Errorf("pods are to be attached by %q, which must be %s, %s or %s", c.Attacher, AttachBuiltin, AttachCNI, AttachRuntime)
+	case c.ConntrackMaxPerCore < 0 || c.ConntrackMin < 0:
+		return errors.New("a conntrack limit must not be negative")
+	case c.SecondaryDNS.IsValid() && c.SecondaryDNS.Is4() == c.DNS.Is4():
+		return fmt.Errorf("the DNS addresses %s and %s must be of different families", c.DNS, c.SecondaryDNS)
+	}
+	return nil
 }

@@ -22,9 +22,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
 
-	"github.com/proa-project/proa/internal/network/catalog"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
+	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/testenv"
 )
@@ -50,6 +51,7 @@ func testConfig(t *testing.T, dir string) Config {
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/14"), netip.MustParsePrefix("fd00:244::/48")},
 		ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16"), netip.MustParsePrefix("fd00:96::/112")},
 		DNS:          netip.MustParseAddr("10.96.0.10"),
+		SecondaryDNS: netip.MustParseAddr("fd00:96::a"),
 		Domain:       "cluster.local",
 		ResolvConf:   "/dev/null",
 		Log:          slog.New(slog.NewTextHandler(t.Output(), nil)),
@@ -64,7 +66,10 @@ type testNode struct {
 	warnings chan string
 }
 
-func startNode(t *testing.T) *testNode {
+// An option changes a Network before it starts.
+type option func(*Network)
+
+func newDir(t *testing.T) string {
 	testenv.RequireRoot(t)
 	dir := t.TempDir()
 	t.Cleanup(func() {
@@ -72,36 +77,84 @@ func startNode(t *testing.T) *testNode {
 			t.Error(err)
 		}
 	})
-	return startNodeIn(t, dir, func(*catalog.Catalog) {})
+	return dir
 }
 
-func startNodeIn(t *testing.T, dir string, fill func(*catalog.Catalog)) *testNode {
-	n := &testNode{Network: must(New(testConfig(t, dir))), t: t, warnings: make(chan string, 16)}
-	n.view.setNode(catalog.Key{}, &corev1.Node{
-		Spec:   corev1.NodeSpec{PodCIDRs: []string{"10.244.0.0/24", "fd00:244::/64"}},
-		Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: hostIP}}},
-	})
-	fill(n.view.catalog)
-	close(n.view.hasServices)
-	close(n.view.hasSlices)
+func startNode(t *testing.T, options ...option) *testNode {
+	return startWith(t, testConfig(t, newDir(t)), options...)
+}
 
-	ctx, cancel := context.WithCancel(t.Context())
+func inMode(mode ProxyMode) option { return func(n *Network) { n.config.ProxyMode = mode } }
+
+// inBothModes runs a test on a node in each proxy mode.
+func inBothModes(t *testing.T, test func(*testing.T, *testNode)) {
+	t.Run("nftables", func(t *testing.T) { test(t, startNode(t)) })
+	t.Run("iptables", func(t *testing.T) {
+		iptablestest.UseBackend(t, "legacy")
+		test(t, startNode(t, inMode(ProxyIPTables)))
+	})
+}
+
+func testNodeObject(name string, podCIDRs []string, addresses ...string) *corev1.Node {
+	node := &corev1.Node{Spec: corev1.NodeSpec{PodCIDRs: podCIDRs}}
+	node.Name = name
+	for _, address := range addresses {
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
+	}
+	return node
+}
+
+var ownCIDRs = []string{"10.244.0.0/24", "fd00:244::/64"}
+
+func startWith(t *testing.T, config Config, options ...option) *testNode {
+	events := record.NewFakeRecorder(16)
+	n := &testNode{Network: must(New(config)), t: t, warnings: events.Events}
+	n.events = events
+	must(0, n.view.nodes.Replace([]any{testNodeObject("here", ownCIDRs, hostIP)}, ""))
+	must(0, errors.Join(n.view.services.Replace(nil, ""), n.view.slices.Replace(nil, ""), n.policies.list.Replace(nil, "")))
+	for _, option := range options {
+		option(n.Network)
+	}
+	n.start(n.serve)
+	return n
+}
+
+func (n *testNode) start(run func(context.Context) error) {
+	ctx, cancel := context.WithCancel(n.t.Context())
 	done := make(chan error)
-	go func() {
-		done <- n.serve(ctx, func(s *corev1.Service, message string) { n.warnings <- s.Name + ": " + message })
-	}()
+	go func() { done <- run(ctx) }()
 	n.stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {
-			t.Error(err)
+			n.t.Error(err)
 		}
 		n.Close()
 	})
-	t.Cleanup(n.stop)
+	n.t.Cleanup(n.stop)
 	if err := n.await(ctx, n.ready); err != nil {
-		t.Fatal(err)
+		n.t.Fatal(err)
 	}
-	return n
+}
+
+// restart stops the node, and starts it again with the same configuration.
+func (n *testNode) restart(options ...option) *testNode {
+	n.stop()
+	return startWith(n.t, n.config, options...)
+}
+
+// settle waits until the Service rules show all that was put.
+func (n *testNode) settle() { must(0, n.services.settle(n.t.Context())) }
+
+func (n *testNode) expectWarning(want string) {
+	n.t.Helper()
+	select {
+	case got := <-n.warnings:
+		if !strings.Contains(got, want) {
+			n.t.Errorf("the warning is %q, want %q", got, want)
+		}
+	case <-time.After(patience):
+		n.t.Errorf("no warning says %q", want)
+	}
 }
 
 func (n *testNode) put(service *corev1.Service, slices ...*discoveryv1.EndpointSlice) {
@@ -154,9 +207,9 @@ func (m machine) run(t *testing.T, line string) string {
 }
 
 // addPod starts a pod that answers TCP and UDP with "NAME sees CLIENT".
-func (n *testNode) addPod(name string) machine {
+func (n *testNode) addPod(name string, ports ...runtime.HostPort) machine {
 	m := newMachine(n.t)
-	addrs := must(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: types.UID(name)}, m.path()))
+	addrs := must(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: types.UID(name), Namespace: ct.Namespace, Name: name, HostPorts: ports}, m.path()))
 	m.ip, m.ipv6 = addrs[0].String(), addrs[1].String()
 	m.serve(n.t, name)
 	return m
@@ -224,8 +277,30 @@ func (m machine) ask(network, addr string) string {
 	return hear(conn)
 }
 
-func hear(conn net.Conn) string {
-	_ = conn.SetDeadline(time.Now().Add(3 * time.Second))
+// expectSilence fails unless a connection gets no answer at all. Rules act within
+// the call that sends a packet, so a short wait tells.
+func (m machine) expectSilence(t *testing.T, network, addr string) {
+	t.Helper()
+	const wait = 50 * time.Millisecond
+	eventually(t, "silence", func() (got string) {
+		m.do(func() {
+			conn, err := net.DialTimeout(network, addr, wait)
+			if got = fmt.Sprint(err); err == nil {
+				defer conn.Close()
+				got = hearWithin(conn, wait)
+			}
+		})
+		if strings.HasSuffix(got, "i/o timeout") {
+			return "silence"
+		}
+		return got
+	})
+}
+
+func hear(conn net.Conn) string { return hearWithin(conn, time.Second) }
+
+func hearWithin(conn net.Conn, wait time.Duration) string {
+	_ = conn.SetDeadline(time.Now().Add(wait))
 	if conn.LocalAddr().Network() == "udp" {
 		if _, err := conn.Write([]byte{0}); err != nil {
 			return describe(err)

@@ -8,37 +8,44 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
-	"syscall"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/utils/clock"
 
-	"github.com/proa-project/proa/internal/network/dns"
+	"github.com/proa-project/proa/internal/network/cni"
+	"github.com/proa-project/proa/internal/network/conntrack"
+	"github.com/proa-project/proa/internal/network/iptables"
 	"github.com/proa-project/proa/internal/network/nft"
 	"github.com/proa-project/proa/internal/network/podnet"
 	"github.com/proa-project/proa/internal/network/proxy"
-	"github.com/proa-project/proa/internal/runtime"
 )
-
-// The resolver listens on the first free port of this range, behind a route from
-// the DNS address. Port 53 is often taken on every address, and an unprivileged
-// port could be taken by any user while Proa is stopped.
-const firstDNSPort, lastDNSPort = 653, 664
-
-var errStopped = errors.New("the pod network has stopped")
 
 // Network is a node's network. What it puts into the kernel stays there when it
 // stops, so pods and Services work on without it.
 type Network struct {
 	config Config
-	host   *podnet.Host
-	view   *view
+	clock  clock.Clock
+	events record.EventRecorder // set by Run
+	// conntrackSettings is the folder that holds the conntrack limit.
+	conntrackSettings string
+
+	host      *podnet.Host
+	mesh      *podnet.Mesh
+	plugins   cni.Plugins
+	view      *view
+	hostPorts *hostPorts
+	leavers   leavers
+	policies  *enforcer
+	// The loops for the Service rules, and for the routes to other nodes.
+	services, routes *loop
 
 	gateway    netip.Addr    // set before hasGateway closes
 	hasGateway chan struct{} // closed once the gateway address exists
@@ -46,22 +53,36 @@ type Network struct {
 	stopped    chan struct{}
 }
 
-var _ runtime.Network = (*Network)(nil)
-
 // New claims the network namespace for this node until Close.
 func New(config Config) (*Network, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
 	host, err := podnet.Open(config.Dir)
 	if err != nil {
 		return nil, err
 	}
-	return &Network{
-		config:     config,
-		host:       host,
-		view:       newView(),
-		hasGateway: make(chan struct{}),
-		ready:      make(chan struct{}),
-		stopped:    make(chan struct{}),
-	}, nil
+	n := &Network{
+		config: config, clock: clock.RealClock{}, conntrackSettings: conntrack.Settings, host: host, plugins: pluginsOf(config),
+		hasGateway: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	if n.hostPorts, err = loadHostPorts(config.Dir, host); err != nil {
+		host.Close()
+		return nil, err
+	}
+	n.services, n.routes = newLoop(n.stopped), newLoop(n.stopped)
+	n.view = newView(config, n.services.poke, n.routes.poke)
+	n.mesh = podnet.NewMesh(config.ClusterCIDRs, config.AlwaysTunnel, n.routes.poke)
+	n.policies = newEnforcer(n)
+	return n, nil
+}
+
+func pluginsOf(config Config) cni.Plugins {
+	plugins := cni.Plugins{Dir: filepath.Join(config.Dir, "cni"), ConfDir: cmp.Or(config.CNIConfDir, "/etc/cni/net.d"), BinDirs: config.CNIBinDirs}
+	if len(plugins.BinDirs) == 0 {
+		plugins.BinDirs = []string{"/opt/cni/bin", "/usr/lib/cni"}
+	}
+	return plugins
 }
 
 // Close gives up the claim. Run must have returned.
@@ -72,23 +93,22 @@ func (n *Network) Run(ctx context.Context) error {
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	defer events.Shutdown()
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: n.config.Client.CoreV1().Events("")})
-	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kube-proxy", Host: n.config.NodeName})
+	n.events = events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kube-proxy", Host: n.config.NodeName})
 
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		n.view.watch(ctx, n.config.Client, n.config.NodeName)
-		return nil
-	})
-	group.Go(func() error {
-		return n.serve(ctx, func(service *corev1.Service, message string) {
-			recorder.Event(service, corev1.EventTypeWarning, "UnsupportedField", message)
-		})
-	})
-	return group.Wait()
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watches.Go(func() { n.view.watch(ctx, n.config.Client) })
+	if n.view.routed {
+		watches.Go(func() { n.policies.watch(ctx) })
+	}
+	return n.serve(ctx)
 }
 
 // Gateway waits for the node's own address in the pod network, at which pods can
-// reach it. With two families, it is of the first.
+// reach it. With two families, it is of the first. Under AttachCNI it is the
+// Node's first address.
 func (n *Network) Gateway(ctx context.Context) (netip.Addr, error) {
 	if err := n.await(ctx, n.hasGateway); err != nil {
 		return netip.Addr{}, err
@@ -96,28 +116,18 @@ func (n *Network) Gateway(ctx context.Context) (netip.Addr, error) {
 	return n.gateway, nil
 }
 
-// Attach implements runtime.Network. It waits until the node has a pod range and
-// its rules, so that Services and DNS work from a pod's first packet.
-func (n *Network) Attach(ctx context.Context, sandbox runtime.SandboxConfig, path string) ([]netip.Addr, error) {
-	if err := n.await(ctx, n.ready); err != nil {
-		return nil, err
-	}
-	return n.host.Attach(sandbox.UID, path)
-}
-
-// Detach implements runtime.Network. It works without Run too.
-func (n *Network) Detach(_ context.Context, uid types.UID) error { return n.host.Detach(uid) }
-
 // Reset removes the links, addresses, routes and rules of the node whose
 // Config.Dir is dir. It fails if that node is running, and leaves the network of
 // any other alone.
 func Reset(ctx context.Context, dir string) error {
-	return podnet.Reset(dir, func() error {
-		if err := podnet.RemoveForwarding(ctx); err != nil {
-			return err
-		}
-		return nft.Remove()
+	plugins := pluginsOf(Config{Dir: dir})
+	err := podnet.Reset(dir, func() error {
+		return errors.Join(podnet.AllowForwarding(ctx, nil), iptables.Remove(ctx, nil), nft.Remove(), nft.RemovePolicies())
 	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(plugins.DetachAll(ctx), plugins.Withdraw())
 }
 
 func (n *Network) await(ctx context.Context, event <-chan struct{}) error {
@@ -131,97 +141,94 @@ func (n *Network) await(ctx context.Context, event <-chan struct{}) error {
 	}
 }
 
-// serve does all of Run's work that does not touch the API.
-func (n *Network) serve(ctx context.Context, warn func(*corev1.Service, string)) error {
+func (n *Network) warn(object apiruntime.Object, reason, format string, args ...any) {
+	n.events.Eventf(object, corev1.EventTypeWarning, reason, format, args...)
+}
+
+// serve does all of Run's work, from what the watches deliver.
+func (n *Network) serve(ctx context.Context) error {
 	defer close(n.stopped)
-	if err := podnet.AllowForwarding(ctx); err != nil && ctx.Err() == nil {
+	defer n.mesh.Close()
+	if err := podnet.AllowForwarding(ctx, n.config.ClusterCIDRs); err != nil && ctx.Err() == nil {
 		n.config.Log.Warn("The host's firewall may drop the traffic of pods", "err", err)
 	}
-	node, ok := n.view.awaitPodCIDRs(ctx)
-	if !ok {
+	if !await(ctx, n.view.hasSelf) {
 		return nil
 	}
-	ranges, err := n.configureHost(node.podCIDRs)
+	self := n.view.node()
+	ranges, own, err := n.configureHost(self)
 	if err != nil {
 		return err
 	}
-	// Until the view is whole, the rules of the last run know better.
-	if !n.view.awaitServices(ctx) {
+	// Until the view is whole, the routes and rules of the last run know better.
+	if !await(ctx, n.view.nodes.listed, n.view.services.listed, n.view.slices.listed) {
 		return nil
 	}
-	listener, err := n.listenDNS(node.podCIDRs)
+	resolver, err := n.listenDNS(own)
 	if err != nil {
 		return err
 	}
 
-	toResolver := &proxy.Route{Backends: []netip.AddrPort{listener.Addr()}}
-	dnsAddr := netip.AddrPortFrom(n.config.DNS, dns.Port)
-	s := &syncer{
-		config: n.config, view: n.view, ranges: ranges, clock: clock.RealClock{}, warn: warn,
-		fixed: proxy.Routes{
-			{Addr: dnsAddr, Protocol: corev1.ProtocolUDP}: toResolver,
-			{Addr: dnsAddr, Protocol: corev1.ProtocolTCP}: toResolver,
-		},
-	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return n.newResolver().Serve(ctx, listener) })
-	group.Go(func() error { return s.run(ctx, n.ready) })
+	routed := make(chan struct{}) // New pods take their MTU from the routes.
+	tried := sync.OnceFunc(func() { close(routed) })
+	group.Go(func() error { return resolver.serve(ctx) })
+	group.Go(func() error {
+		return n.routes.run(ctx, n.clock, n.config.Log, "The pods of some nodes are unreachable", func(context.Context) error {
+			defer tried()
+			return n.route(self.PodCIDRs)
+		})
+	})
+	group.Go(func() error {
+		await(ctx, routed)
+		return (&syncer{Network: n, ranges: ranges, fixed: resolver.routes}).run(ctx)
+	})
+	group.Go(func() error { return n.policies.run(ctx, ranges, resolver.sockets()) })
 	return group.Wait()
 }
 
-func (n *Network) configureHost(podCIDRs []netip.Prefix) ([]nft.Ranges, error) {
-	var ranges []nft.Ranges
-	for _, pods := range podCIDRs {
+// configureHost returns the node's ranges, and the addresses that it gave itself.
+func (n *Network) configureHost(self nodeInfo) (ranges []proxy.Ranges, own []netip.Addr, err error) {
+	services := n.config.ServiceCIDRs
+	for _, pods := range self.PodCIDRs {
 		cluster := ofFamily(n.config.ClusterCIDRs, pods.Addr())
 		if !cluster.Contains(pods.Addr()) {
-			return nil, fmt.Errorf("the pod range %s of node %s is outside the cluster's %v", pods, n.config.NodeName, n.config.ClusterCIDRs)
+			return nil, nil, fmt.Errorf("the pod range %s of node %s is outside the cluster's %v", pods, n.config.NodeName, n.config.ClusterCIDRs)
 		}
-		ranges = append(ranges, nft.Ranges{
-			Gateway:  podnet.GatewayOf(pods),
-			Pods:     pods,
-			Cluster:  cluster,
-			Services: ofFamily(n.config.ServiceCIDRs, pods.Addr()),
-		})
+		own = append(own, podnet.GatewayOf(pods))
+		ranges = append(ranges, proxy.Ranges{Gateway: podnet.GatewayOf(pods), Pods: pods, Cluster: cluster, Services: ofFamily(services, pods.Addr())})
 	}
-	if addr, found := podnet.Conflict(slices.Concat(podCIDRs, n.config.ServiceCIDRs)); found {
+	if n.view.routed {
+		n.gateway = own[0]
+	} else {
+		// Every pod address is the plugin's to give, so the resolver takes its own.
+		n.gateway, own = self.Addresses[0], n.dnsAddresses()
+		for _, cluster := range n.config.ClusterCIDRs {
+			ranges = append(ranges, proxy.Ranges{Pods: cluster, Cluster: cluster, Services: ofFamily(services, cluster.Addr())})
+		}
+	}
+	if addr, found := podnet.Conflict(slices.Concat(self.PodCIDRs, services), own); found {
 		n.config.Log.Warn("A network of the host overlaps the pod or Service range, and a part of it will be unreachable", "address", addr)
 	}
-	if err := n.host.Configure(podCIDRs, n.config.ServiceCIDRs); err != nil {
-		return nil, fmt.Errorf("set up the pod network: %w", err)
+	if err := n.host.Configure(own, self.PodCIDRs, services); err != nil {
+		return nil, nil, fmt.Errorf("set up the pod network: %w", err)
 	}
-	n.gateway = podnet.GatewayOf(podCIDRs[0])
 	close(n.hasGateway)
-	return ranges, nil
+	return ranges, own, nil
 }
 
-func (n *Network) listenDNS(podCIDRs []netip.Prefix) (*dns.Listener, error) {
-	pods := ofFamily(podCIDRs, n.config.DNS)
-	if !pods.IsValid() {
-		return nil, fmt.Errorf("node %s has no pod range in the family of the DNS address %s", n.config.NodeName, n.config.DNS)
+// route follows the other nodes. It gives up if this one was made again with
+// another range, which the old one's next owner would share with our pods.
+func (n *Network) route(podCIDRs []netip.Prefix) error {
+	self := n.view.node()
+	if !slices.Equal(self.PodCIDRs, podCIDRs) {
+		return fatalError{fmt.Errorf("the pod range of node %s changed to %v: start Proa again, and delete the node's pods", self.Name, self.PodCIDRs)}
 	}
-	for port := uint16(firstDNSPort); ; port++ {
-		listener, err := dns.Listen(netip.AddrPortFrom(podnet.GatewayOf(pods), port))
-		if err == nil {
-			return listener, nil
-		}
-		if !errors.Is(err, syscall.EADDRINUSE) || port == lastDNSPort {
-			return nil, fmt.Errorf("start cluster DNS: %w", err)
-		}
+	err := n.mesh.Update(self.Peer, n.view.takePeers())
+	if n.config.Attacher == AttachRuntime && n.config.CNIConfDir != "" {
+		return errors.Join(err, n.plugins.Offer(podCIDRs, n.mesh.PodMTU()))
 	}
-}
-
-func (n *Network) newResolver() *dns.Resolver {
-	resolvConf := cmp.Or(n.config.ResolvConf, "/etc/resolv.conf")
-	return dns.NewResolver(dns.Config{
-		Domain:       n.config.Domain,
-		Catalog:      n.view.catalog,
-		ClusterCIDRs: n.config.ClusterCIDRs,
-		ServiceCIDRs: n.config.ServiceCIDRs,
-		// Reading the file for each query follows a laptop from network to network.
-		Upstreams: func() []netip.AddrPort {
-			return dns.HostUpstreams(resolvConf, func(addr netip.Addr) bool { return addr == n.config.DNS })
-		},
-	})
+	return errors.Join(err, n.plugins.Withdraw())
 }
 
 // ofFamily returns the range of addr's family, or the invalid prefix.

@@ -13,7 +13,6 @@ import (
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/proa-project/proa/internal/network/catalog"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/podnet"
 	"github.com/proa-project/proa/internal/runtime"
@@ -24,10 +23,15 @@ const (
 	gateway = "10.244.0.1"
 	webIP   = "10.96.0.5"
 	web     = webIP + ":80"
+
+	dnsServer = "10.96.0.10:53"
 )
 
 func TestPodsReachEachOtherAndTheWorld(t *testing.T) {
-	n := startNode(t)
+	inBothModes(t, testPodsReachEachOtherAndTheWorld)
+}
+
+func testPodsReachEachOtherAndTheWorld(t *testing.T, n *testNode) {
 	a, b, world := n.addPod("a"), n.addPod("b"), addNeighbor(t, "world", 1)
 	host.serve(t, "host")
 
@@ -46,8 +50,9 @@ func TestPodsReachEachOtherAndTheWorld(t *testing.T) {
 	host.expect(t, "tcp", b.ip+":8080", "dial tcp "+b.ip+":8080: connect: no route to host")
 }
 
-func TestClusterIP(t *testing.T) {
-	n := startNode(t)
+func TestClusterIP(t *testing.T) { inBothModes(t, testClusterIP) }
+
+func testClusterIP(t *testing.T, n *testNode) {
 	a, b := n.addPod("a"), n.addPod("b")
 	n.put(ct.Service("web", webIP, "fd00:96::5"), ct.Slice("web", "web", a.ip), ct.Slice("web-6", "web", a.ipv6))
 
@@ -73,8 +78,9 @@ func TestClusterIP(t *testing.T) {
 	a.expect(t, "udp", web, "refused")
 }
 
-func TestServiceOnTheHost(t *testing.T) {
-	n := startNode(t)
+func TestServiceOnTheHost(t *testing.T) { inBothModes(t, testServiceOnTheHost) }
+
+func testServiceOnTheHost(t *testing.T, n *testNode) {
 	a := n.addPod("a")
 	host.serve(t, "host")
 	n.put(ct.Service("web", webIP), ct.Slice("web", "web", gateway))
@@ -82,8 +88,9 @@ func TestServiceOnTheHost(t *testing.T) {
 	host.expect(t, "tcp", web, "host sees "+gateway)
 }
 
-func TestTrafficFromOutside(t *testing.T) {
-	n := startNode(t)
+func TestTrafficFromOutside(t *testing.T) { inBothModes(t, testTrafficFromOutside) }
+
+func testTrafficFromOutside(t *testing.T, n *testNode) {
 	a, client, far := n.addPod("a"), addNeighbor(t, "client", 1), addNeighbor(t, "far", 2)
 	service := ct.Service("web", webIP)
 	service.Spec.Ports[0].NodePort, service.Spec.ExternalIPs = 30080, []string{"192.0.2.50"}
@@ -97,8 +104,9 @@ func TestTrafficFromOutside(t *testing.T) {
 	host.expect(t, "tcp", web, "far sees 198.18.2.1")
 }
 
-func TestSessionAffinity(t *testing.T) {
-	n := startNode(t)
+func TestSessionAffinity(t *testing.T) { inBothModes(t, testSessionAffinity) }
+
+func testSessionAffinity(t *testing.T, n *testNode) {
 	pods := map[string]machine{"a": n.addPod("a"), "b": n.addPod("b"), "c": n.addPod("c")}
 	service := ct.Service("web", webIP)
 	service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
@@ -121,8 +129,9 @@ func TestSessionAffinity(t *testing.T) {
 	})
 }
 
-func TestUDPSocketFollowsItsService(t *testing.T) {
-	n := startNode(t)
+func TestUDPSocketFollowsItsService(t *testing.T) { inBothModes(t, testUDPSocketFollowsItsService) }
+
+func testUDPSocketFollowsItsService(t *testing.T, n *testNode) {
 	a, b, client := n.addPod("a"), n.addPod("b"), n.addPod("client")
 	n.put(ct.Service("web", webIP), ct.Slice("web", "web", a.ip))
 	conn := must(client.dial("udp", web))
@@ -150,24 +159,32 @@ func TestDNS(t *testing.T) {
 
 	for _, network := range []string{"udp", "tcp"} {
 		for client, want := range map[machine]string{a: webIP, host: webIP, stranger: "REFUSED"} {
-			conn := must(client.dial(network, "10.96.0.10:53"))
-			question := new(dns.Msg).SetQuestion("web.ns.svc.cluster.local.", dns.TypeA)
-			reply, _, err := new(dns.Client).ExchangeWithConn(question, &dns.Conn{Conn: conn})
-			_ = conn.Close()
-			if err != nil || !strings.Contains(reply.String(), want) {
-				t.Errorf("client %q over %s got %v, %v; want %s", client.ip, network, reply, err, want)
-			}
+			client.expectLookup(t, network, dnsServer, want)
 		}
+		a.expectLookup(t, network, "[fd00:96::a]:53", webIP)
 	}
 }
 
-func TestRestartLeavesNoGap(t *testing.T) {
-	n := startNode(t)
+// expectLookup asks for the Service web.
+func (m machine) expectLookup(t *testing.T, network, server, want string) {
+	t.Helper()
+	conn := must(m.dial(network, server))
+	defer conn.Close()
+	question := new(dns.Msg).SetQuestion("web.ns.svc.cluster.local.", dns.TypeA)
+	reply, _, err := new(dns.Client).ExchangeWithConn(question, &dns.Conn{Conn: conn})
+	if err != nil || !strings.Contains(reply.String(), want) {
+		t.Errorf("client %q over %s got %v, %v; want %s", m.ip, network, reply, err, want)
+	}
+}
+
+func TestRestartLeavesNoGap(t *testing.T) { inBothModes(t, testRestartLeavesNoGap) }
+
+func testRestartLeavesNoGap(t *testing.T, n *testNode) {
 	a, b := n.addPod("a"), n.addPod("b")
 	n.addPod("gone")
 	must(0, n.Detach(t.Context(), "gone"))
-	fill := func(c *catalog.Catalog) { ct.Put(c, ct.Service("web", webIP), ct.Slice("web", "web", a.ip)) }
-	fill(n.view.catalog)
+	fill := func(n *Network) { ct.Put(n.view.catalog, ct.Service("web", webIP), ct.Slice("web", "web", a.ip)) }
+	fill(n.Network)
 	n.put(ct.Service("old", "10.96.0.6"), ct.Slice("old", "old", a.ip))
 	want := "a sees " + b.ip
 	b.expect(t, "tcp", "10.96.0.6:80", want)
@@ -182,8 +199,7 @@ func TestRestartLeavesNoGap(t *testing.T) {
 		worst <- got
 	}()
 	for range 3 {
-		n.stop()
-		n = startNodeIn(t, n.config.Dir, fill)
+		n = n.restart(fill)
 	}
 	cancel()
 	if got := <-worst; got != want {
@@ -200,34 +216,6 @@ func TestRestartLeavesNoGap(t *testing.T) {
 	}
 	if got := n.addPod("a").ip; got != a.ip {
 		t.Errorf("in a new namespace the pod got %s, want %s", got, a.ip)
-	}
-}
-
-func TestFlushedRulesReturnWithTheNextChange(t *testing.T) {
-	n := startNode(t)
-	a := n.addPod("a")
-	n.put(ct.Service("web", webIP), ct.Slice("web", "web", a.ip))
-	host.expect(t, "tcp", web, "a sees "+gateway)
-	if rules := host.run(t, "nft list ruleset"); !strings.Contains(rules, "10.96.0.5 . tcp . 80 : goto pick-1") {
-		t.Errorf("nft shows:\n%s", rules)
-	}
-	host.run(t, "nft flush ruleset")
-	n.put(ct.Service("next", "10.96.0.6"))
-	host.expect(t, "tcp", web, "a sees "+gateway)
-}
-
-func TestWarnsOnceOfWhatItIgnores(t *testing.T) {
-	n := startNode(t)
-	service := ct.Service("web", webIP)
-	service.Spec.TrafficDistribution = new(corev1.ServiceTrafficDistributionPreferSameZone)
-	n.put(service)
-	if got := <-n.warnings; !strings.HasPrefix(got, "web: spec.trafficDistribution") {
-		t.Errorf("the warning is %q", got)
-	}
-	n.put(service, ct.Slice("web", "web", n.addPod("a").ip))
-	host.expect(t, "tcp", web, "a sees "+gateway)
-	if len(n.warnings) > 0 {
-		t.Errorf("warned again: %s", <-n.warnings)
 	}
 }
 
@@ -250,7 +238,7 @@ func TestOneNodeAtATime(t *testing.T) {
 	host.expect(t, "tcp", a.ip+":8080", "a sees "+gateway)
 
 	must(0, n.Detach(t.Context(), "a"))
-	startNodeIn(t, other, func(*catalog.Catalog) {}).stop()
+	startWith(t, testConfig(t, other)).stop()
 	must(0, Reset(t.Context(), other))
 }
 
@@ -266,10 +254,9 @@ func TestBesideDockerAndReset(t *testing.T) {
 	n := startNode(t)
 	a, b := n.addPod("a"), n.addPod("b")
 	a.expect(t, "tcp", b.ip+":8080", "b sees "+a.ip)
-	n.stop()
-	startNodeIn(t, n.config.Dir, func(*catalog.Catalog) {}).stop()
-	if got := strings.Count(host.run(t, "iptables -S FORWARD"), "--comment proa"); got != 2 {
-		t.Errorf("after a restart FORWARD has %d of our rules, want 2", got)
+	n.restart().stop()
+	if got := strings.Count(host.run(t, "iptables -S FORWARD"), "--comment proa"); got != 3 {
+		t.Errorf("after a restart FORWARD has %d of our rules, want 3", got)
 	}
 
 	must(0, Reset(t.Context(), n.config.Dir))

@@ -4,120 +4,176 @@ package network
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"runtime"
 	"slices"
-	"time"
+	"sync"
+	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/clock"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/proa-project/proa/internal/network/catalog"
+	"github.com/proa-project/proa/internal/network/conntrack"
+	"github.com/proa-project/proa/internal/network/health"
+	"github.com/proa-project/proa/internal/network/iptables"
 	"github.com/proa-project/proa/internal/network/nft"
 	"github.com/proa-project/proa/internal/network/proxy"
 )
 
-const firstRetry, lastRetry = 100 * time.Millisecond, 30 * time.Second
+// A ruleset is the routes as one proxy mode has them in the kernel.
+type ruleset interface {
+	Update(changes proxy.Routes) error
+	Close()
+}
 
-// A syncer carries changes from the view to the kernel. Those that arrive during
-// one transaction share the next.
+// A syncer carries Services and host ports to the kernel.
 type syncer struct {
-	config Config
-	view   *view
-	ranges []nft.Ranges
+	*Network
+	ranges []proxy.Ranges
 	fixed  proxy.Routes
-	clock  clock.Clock
-	warn   func(*corev1.Service, string)
 
-	addresses []netip.Addr // the node's, as table knows them
-	table     *proxy.Table
-	rules     *nft.Ruleset // nil if the kernel may differ from table
-	warned    map[catalog.Key]warnings
+	node    proxy.Node // as table knows it
+	table   *proxy.Table
+	ports   proxy.Routes // the host ports
+	rules   ruleset      // nil if the kernel may differ from table and ports
+	damaged atomic.Bool  // another program has changed the rules
+	started bool         // rules were installed once
+	checks  health.Ports
+	warned  sets.Set[warning]
+	chores  sync.WaitGroup
 }
 
-// warnings are what a Service has been told.
-type warnings struct {
-	uid      types.UID
-	messages []string
+// A warning is something that is wrong with a Service on this node.
+type warning struct {
+	service         catalog.Key
+	reason, message string
 }
 
-// run closes ready after the first transaction. If that one fails, the kernel
-// lacks something and run gives up; later failures are retried.
-func (s *syncer) run(ctx context.Context, ready chan<- struct{}) error {
-	s.warned = map[catalog.Key]warnings{}
+func (s *syncer) run(ctx context.Context) error {
+	defer s.chores.Wait()
+	defer s.checks.Close()
 	defer s.forgetRules()
-	if err := s.sync(); err != nil {
-		return fmt.Errorf("%w (a node needs Linux 5.10 or later, with nftables and NAT)", err)
-	}
-	close(ready)
+	return s.services.run(ctx, s.clock, s.config.Log, "Services are out of date on this node", s.step)
+}
 
-	var retry <-chan time.Time
-	for delay := firstRetry; ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-retry:
-		case <-s.view.catalog.Changed():
-		case <-s.view.nodeChanged:
-			if err := s.checkPodCIDRs(); err != nil {
-				return err
+// step gives up if the first rules are refused, as the host then lacks something.
+func (s *syncer) step(ctx context.Context) error {
+	// In this order, a slice that ends a pod's leaving is among the changes.
+	leaving, affected := s.leavers.current(s.view.catalog)
+	entries := s.view.catalog.TakeChanges()
+	if self := s.view.node(); s.table == nil || !slices.Equal(self.Addresses, s.node.Addresses) || self.zone != s.node.Zone {
+		s.node = proxy.Node{Name: self.Name, Zone: self.zone, Addresses: self.Addresses}
+		if s.table != nil {
+			affected = s.view.catalog.ServiceKeys()
+		}
+		s.table = proxy.NewTable(s.node, s.config.ServiceCIDRs, s.fixed)
+		s.forgetRules()
+	}
+	for _, key := range affected {
+		entries[key] = s.view.catalog.Get(key)
+	}
+	changes := s.table.Update(entries, leaving)
+	s.updateHostPorts(changes)
+	err := s.apply(ctx, changes)
+
+	for key, entry := range entries {
+		port, endpoints := proxy.HealthCheck(entry, s.node.Name, leaving)
+		s.checks.Set(key, health.Check{Port: port, Endpoints: endpoints})
+	}
+	switch {
+	case err == nil:
+		s.report()
+	case !s.started && !errors.Is(err, iptables.ErrLocked):
+		return fatalError{err}
+	}
+	return err
+}
+
+func (s *syncer) updateHostPorts(changes proxy.Routes) {
+	ports := s.hostPorts.routes()
+	for _, routes := range []proxy.Routes{s.ports, ports} {
+		for frontend := range routes {
+			if !ports[frontend].Equal(s.ports[frontend]) {
+				changes[frontend] = ports[frontend]
 			}
 		}
-		if err := s.sync(); err != nil {
-			s.config.Log.Error("Services are out of date on this node", "err", err, "retry", delay)
-			retry, delay = s.clock.After(delay), min(2*delay, lastRetry)
-		} else {
-			retry, delay = nil, firstRetry
-		}
 	}
+	s.ports = ports
 }
 
-// checkPodCIDRs fails if the Node was made again with another range, which the
-// old one's next owner would then share with this node's pods.
-func (s *syncer) checkPodCIDRs() error {
-	now := s.view.node().podCIDRs
-	if !slices.EqualFunc(s.ranges, now, func(r nft.Ranges, cidr netip.Prefix) bool { return r.Pods == cidr }) {
-		return fmt.Errorf("the pod range of node %s changed to %v: start Proa again, and delete the node's pods", s.config.NodeName, now)
-	}
-	return nil
-}
-
-func (s *syncer) sync() error {
-	entries := s.view.catalog.TakeChanges()
-	if addresses := s.view.node().addresses; s.table == nil || !slices.Equal(addresses, s.addresses) {
-		s.addresses = addresses
-		s.table = proxy.NewTable(proxy.Node{Name: s.config.NodeName, Addresses: addresses}, s.config.ServiceCIDRs, s.fixed)
+func (s *syncer) apply(ctx context.Context, changes proxy.Routes) error {
+	if s.damaged.Swap(false) {
+		s.config.Log.Warn("Installing the Service rules again, as something else has changed them")
 		s.forgetRules()
-		for _, key := range s.view.catalog.ServiceKeys() {
-			entries[key] = s.view.catalog.Get(key)
-		}
 	}
-	for key, entry := range entries {
-		s.warnOnce(key, entry.Service)
-	}
-	changes := s.table.Update(entries)
-
 	if s.rules != nil {
 		err := s.rules.Update(changes)
 		if err == nil {
 			s.clearFlows(changes)
 			return nil
 		}
-		s.config.Log.Warn("Installing the Service rules again, as something else may have changed them", "err", err)
-		s.forgetRules()
+		if s.forgetRules(); errors.Is(err, iptables.ErrLocked) {
+			return err
+		}
+		s.config.Log.Warn("Installing the Service rules again, as a change to them failed", "err", err)
 	}
-	rules, err := nft.Install(s.ranges, s.table.Routes())
-	if err != nil {
+	routes := maps.Clone(s.table.Routes())
+	maps.Copy(routes, s.ports)
+	if err := s.install(ctx, routes); err != nil {
 		return err
 	}
-	s.rules = rules
-	s.clearFlows(s.table.Routes(), s.config.ServiceCIDRs...)
+	maps.Copy(changes, routes) // With the frontends that went.
+	s.clearFlows(changes, s.config.ServiceCIDRs...)
+	if !s.started {
+		s.started = true
+		close(s.ready)
+		rules := s.rules
+		s.chores.Go(func() { s.finishStart(ctx, rules) })
+	}
 	return nil
 }
 
+func (s *syncer) install(ctx context.Context, routes proxy.Routes) error {
+	damaged := func() {
+		s.damaged.Store(true)
+		s.services.poke()
+	}
+	if s.config.ProxyMode == ProxyIPTables {
+		rules, err := iptables.Install(ctx, s.ranges, routes, s.clock, damaged)
+		if err == nil {
+			s.rules = rules
+		}
+		return err
+	}
+	rules, err := nft.Install(s.ranges, routes, damaged)
+	if err != nil {
+		return fmt.Errorf("%w (a node needs Linux 5.10 or later with nftables and NAT, or else the proxy mode iptables)", err)
+	}
+	s.rules = rules
+	return nil
+}
+
+// finishStart does what has to follow the first rules: those of other modes can
+// go without a gap, and the kernel has loaded conntrack.
+func (s *syncer) finishStart(ctx context.Context, rules ruleset) {
+	if err := conntrack.RaiseLimit(s.conntrackSettings, s.config.ConntrackMaxPerCore, runtime.NumCPU(), s.config.ConntrackMin); err != nil {
+		s.config.Log.Warn("The limit on tracked connections stays as it is, and a busy node may drop new ones", "err", err)
+	}
+	var err error
+	keep, isIPTables := rules.(*iptables.Ruleset)
+	if isIPTables {
+		err = nft.Remove()
+	}
+	if err = errors.Join(err, iptables.Remove(ctx, keep)); err != nil && ctx.Err() == nil {
+		s.config.Log.Warn("Rules of another proxy mode may be left, and misdirect connections", "err", err)
+	}
+}
+
 func (s *syncer) clearFlows(routes proxy.Routes, whole ...netip.Prefix) {
-	if err := nft.ClearStaleFlows(routes, whole...); err != nil {
+	if err := conntrack.ClearStaleFlows(routes, whole...); err != nil {
 		s.config.Log.Warn("UDP clients may keep sending to former endpoints", "err", err)
 	}
 }
@@ -129,17 +185,25 @@ func (s *syncer) forgetRules() {
 	}
 }
 
-func (s *syncer) warnOnce(key catalog.Key, service *corev1.Service) {
-	messages := proxy.Unsupported(service)
-	if len(messages) == 0 {
-		delete(s.warned, key)
-		return
-	}
-	before := s.warned[key]
-	for _, message := range messages {
-		if before.uid != service.UID || !slices.Contains(before.messages, message) {
-			s.warn(service, message)
+// report opens the health check ports, and tells Services once of each port that
+// they do not get.
+func (s *syncer) report() {
+	warnings := sets.New[warning]()
+	s.checks.Open(func(service catalog.Key, err error) {
+		warnings.Insert(warning{service, "HealthCheckUnavailable", fmt.Sprintf("Node %s cannot open the health check port: %v", s.node.Name, err)})
+	})
+	for port := range s.ports {
+		for _, addr := range s.node.Addresses {
+			hidden := proxy.Frontend{Addr: netip.AddrPortFrom(addr, port.Addr.Port()), Protocol: port.Protocol}
+			if service, ok := s.table.Owner(hidden); ok && (port.Addr == hidden.Addr || port.Addr.Addr().IsUnspecified()) {
+				warnings.Insert(warning{service, "PortConflict", fmt.Sprintf("On node %s, port %d/%s is a pod's host port", s.node.Name, port.Addr.Port(), port.Protocol)})
+			}
 		}
 	}
-	s.warned[key] = warnings{service.UID, messages}
+	for w := range warnings.Difference(s.warned) {
+		if service := s.view.catalog.Get(w.service).Service; service != nil {
+			s.warn(service, w.reason, "%s", w.message)
+		}
+	}
+	s.warned = warnings
 }

@@ -4,84 +4,149 @@ package network
 
 import (
 	"context"
-	"net/netip"
-	"sync/atomic"
+	"maps"
+	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/proa-project/proa/internal/network/catalog"
+	"github.com/proa-project/proa/internal/network/podnet"
+	"github.com/proa-project/proa/internal/network/proxy"
 )
 
-// A view is what the network knows of the cluster.
+// A view is what the network knows of the cluster's nodes and Services.
 type view struct {
-	catalog *catalog.Catalog
-	// These close once the catalog has had a whole list of the kind.
-	hasServices, hasSlices chan struct{}
+	nodeName string
+	// routed is set unless a plugin runs the pod network, which then needs neither
+	// pod ranges nor other nodes.
+	routed                        bool
+	servicesChanged, nodesChanged func()
 
-	lastNode    atomic.Pointer[nodeInfo]
-	nodeChanged chan struct{}
+	catalog  *catalog.Catalog
+	nodes    *sink[*corev1.Node]
+	services *sink[*corev1.Service]
+	slices   *sink[*discoveryv1.EndpointSlice]
+	hasSelf  chan struct{} // closed once self is known
+
+	mu    sync.Mutex // guards what follows
+	self  nodeInfo
+	peers map[catalog.Key]podnet.Peer
+	dirty map[string]podnet.Peer
 }
 
 type nodeInfo struct {
-	podCIDRs  []netip.Prefix
-	addresses []netip.Addr
+	podnet.Peer
+	zone string
 }
 
-func newView() *view {
-	return &view{
-		catalog:     catalog.New(),
-		hasServices: make(chan struct{}),
-		hasSlices:   make(chan struct{}),
-		nodeChanged: make(chan struct{}, 1),
+func newView(config Config, servicesChanged, nodesChanged func()) *view {
+	v := &view{
+		nodeName: config.NodeName, routed: config.Attacher != AttachCNI,
+		servicesChanged: servicesChanged, nodesChanged: nodesChanged,
+		catalog: catalog.New(servicesChanged), hasSelf: make(chan struct{}),
+		peers: map[catalog.Key]podnet.Peer{}, dirty: map[string]podnet.Peer{},
 	}
+	v.nodes = newSink(v.setNode, v.peerKeys)
+	v.services = newSink(v.catalog.SetService, v.catalog.ServiceKeys)
+	v.slices = newSink(v.catalog.SetSlice, v.catalog.SliceKeys)
+	return v
 }
 
-// setNode records the Node. While it is gone or has no pod range, the last
-// record stands, since its pods still run.
-func (v *view) setNode(_ catalog.Key, node *corev1.Node) {
+// watch fills the view from the API until ctx ends.
+func (v *view) watch(ctx context.Context, client kubernetes.Interface) {
+	nodes := fields.Everything()
+	if !v.routed {
+		nodes = fields.OneTermEqualSelector(metav1.ObjectNameField, v.nodeName)
+	}
+	var wg sync.WaitGroup
+	wg.Go(func() { v.nodes.follow(ctx, client.CoreV1().RESTClient(), "nodes", nodes) })
+	wg.Go(func() { v.services.follow(ctx, client.CoreV1().RESTClient(), "services", fields.Everything()) })
+	wg.Go(func() { v.slices.follow(ctx, client.DiscoveryV1().RESTClient(), "endpointslices", fields.Everything()) })
+	wg.Wait()
+}
+
+func (v *view) setNode(key catalog.Key, node *corev1.Node) {
+	info := infoOf(node)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if key.Name == v.nodeName {
+		v.setSelf(info)
+		return
+	}
+	if len(info.PodCIDRs) == 0 || len(info.Addresses) == 0 {
+		info.Peer = podnet.Peer{}
+	}
+	if info.Equal(v.peers[key]) {
+		return
+	}
+	if v.peers[key] = info.Peer; info.Name == "" {
+		delete(v.peers, key)
+	}
+	v.dirty[key.Name] = info.Peer
+	v.nodesChanged()
+}
+
+// setSelf lets the last record stand while the Node is gone or has no pod range,
+// since its pods still run.
+func (v *view) setSelf(info nodeInfo) {
+	if !v.routed {
+		info.PodCIDRs = nil
+	}
+	if v.routed && len(info.PodCIDRs) == 0 || !v.routed && len(info.Addresses) == 0 || info.Equal(v.self.Peer) && info.zone == v.self.zone {
+		return
+	}
+	if v.self.Name == "" {
+		close(v.hasSelf)
+	}
+	v.self = info
+	v.servicesChanged()
+	v.nodesChanged()
+}
+
+func infoOf(node *corev1.Node) (info nodeInfo) {
 	if node == nil {
-		return
+		return info
 	}
-	var info nodeInfo
+	info.Name, info.zone = node.Name, node.Labels[corev1.LabelTopologyZone]
 	for _, text := range node.Spec.PodCIDRs {
-		if cidr, err := netip.ParsePrefix(text); err == nil {
-			info.podCIDRs = append(info.podCIDRs, cidr.Masked())
+		if cidr, ok := proxy.ParsePrefix(text); ok {
+			info.PodCIDRs = append(info.PodCIDRs, cidr)
 		}
 	}
-	if len(info.podCIDRs) == 0 {
-		return
-	}
-	for _, address := range node.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP || address.Type == corev1.NodeExternalIP {
-			info.addresses = append(info.addresses, catalog.ParseAddrs(address.Address)...)
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, address := range node.Status.Addresses {
+			for _, addr := range catalog.ParseAddrs(address.Address) {
+				if address.Type == kind && addr.IsGlobalUnicast() {
+					info.Addresses = append(info.Addresses, addr)
+				}
+			}
 		}
 	}
-	v.lastNode.Store(&info)
-	select {
-	case v.nodeChanged <- struct{}{}:
-	default:
-	}
+	return info
 }
 
-// node may be called once awaitPodCIDRs has succeeded.
-func (v *view) node() *nodeInfo { return v.lastNode.Load() }
-
-func (v *view) awaitPodCIDRs(ctx context.Context) (*nodeInfo, bool) {
-	select {
-	case <-v.nodeChanged:
-		return v.node(), true
-	case <-ctx.Done():
-		return nil, false
-	}
+func (v *view) node() nodeInfo {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.self
 }
 
-func (v *view) awaitServices(ctx context.Context) bool {
-	for _, listed := range []chan struct{}{v.hasServices, v.hasSlices} {
-		select {
-		case <-listed:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
+func (v *view) peerKeys() []catalog.Key {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.Collect(maps.Keys(v.peers))
+}
+
+// takePeers returns the other nodes that changed since the last call.
+func (v *view) takePeers() map[string]podnet.Peer {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	changes := v.dirty
+	v.dirty = map[string]podnet.Peer{}
+	return changes
 }

@@ -5,44 +5,51 @@ package network
 import (
 	"context"
 	"fmt"
-	"sync"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/proa-project/proa/internal/network/catalog"
 )
 
-// watch fills the view from the API until ctx ends. Reflectors write straight
-// into it: informers would add a queue, a second index and polling for the
+// follow feeds the sink from the API until ctx ends. A reflector writes straight
+// into it: an informer would add a queue, a second index and polling for the
 // first list.
-func (v *view) watch(ctx context.Context, client kubernetes.Interface, nodeName string) {
-	var wg sync.WaitGroup
-	reflect := func(api cache.Getter, resource string, selector fields.Selector, kind metav1.Object, store cache.ReflectorStore) {
-		source := cache.NewListWatchFromClient(api, resource, metav1.NamespaceAll, selector)
-		reflector := cache.NewReflectorWithOptions(source, kind, store, cache.ReflectorOptions{Name: "network " + resource})
-		wg.Go(func() { reflector.RunWithContext(ctx) })
-	}
-	core, discovery := client.CoreV1().RESTClient(), client.DiscoveryV1().RESTClient()
+func (s *sink[T]) follow(ctx context.Context, api cache.Getter, resource string, selector fields.Selector) {
+	var kind T
+	source := plainLists{cache.NewListWatchFromClient(api, resource, metav1.NamespaceAll, selector)}
+	cache.NewReflectorWithOptions(source, kind, s, cache.ReflectorOptions{Name: "network " + resource}).RunWithContext(ctx)
+}
 
-	reflect(core, "nodes", fields.OneTermEqualSelector(metav1.ObjectNameField, nodeName), &corev1.Node{},
-		&sink[*corev1.Node]{set: v.setNode, keys: func() []catalog.Key { return nil }})
-	reflect(core, "services", fields.Everything(), &corev1.Service{},
-		&sink[*corev1.Service]{set: v.catalog.SetService, keys: v.catalog.ServiceKeys, listed: v.hasServices})
-	reflect(discovery, "endpointslices", fields.Everything(), &discoveryv1.EndpointSlice{},
-		&sink[*discoveryv1.EndpointSlice]{set: v.catalog.SetSlice, keys: v.catalog.SliceKeys, listed: v.hasSlices})
-	wg.Wait()
+// plainLists asks for the first state as one list, which decodes faster than a
+// stream of events.
+type plainLists struct{ *cache.ListWatch }
+
+// IsWatchListSemanticsUnSupported is what a reflector asks.
+func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }
+
+// await reports whether all of the channels closed before ctx ended.
+func await(ctx context.Context, events ...<-chan struct{}) bool {
+	for _, event := range events {
+		select {
+		case <-event:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }
 
 // A sink adapts a typed setter, to which nil means deleted, to a reflector.
 type sink[T metav1.Object] struct {
 	set    func(catalog.Key, T)
 	keys   func() []catalog.Key
-	listed chan struct{} // if not nil, closed after the first list
+	listed chan struct{} // closed after the first list
+}
+
+func newSink[T metav1.Object](set func(catalog.Key, T), keys func() []catalog.Key) *sink[T] {
+	return &sink[T]{set: set, keys: keys, listed: make(chan struct{})}
 }
 
 func (s *sink[T]) Add(item any) error { return s.Update(item) }
@@ -74,9 +81,10 @@ func (s *sink[T]) Replace(items []any, _ string) error {
 			s.remove(key)
 		}
 	}
-	if s.listed != nil {
+	select {
+	case <-s.listed:
+	default:
 		close(s.listed)
-		s.listed = nil
 	}
 	return nil
 }

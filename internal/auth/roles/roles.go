@@ -46,6 +46,7 @@ func Defaults() []store.Object {
 	p.forPeople()
 	p.forNodes()
 	p.forJoining()
+	p.forNetwork()
 	p.forComponents()
 	p.forControllers()
 	p.inNamespaces()

@@ -15,7 +15,6 @@ import (
 func networkPolicy() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*networkingv1.NetworkPolicy]{
 		Names:       kinds.Names{GroupVersion: networkingv1.SchemeGroupVersion, Plural: "networkpolicies", ShortNames: []string{"netpol"}, Namespaced: true},
-		Behavior:    kinds.Behavior{Inert: "no traffic is blocked by it"},
 		Default:     defaultNetworkPolicy,
 		Write:       kinds.Rules[*networkingv1.NetworkPolicy]{Validate: check.With(validateNetworkPolicy)},
 		SpecChanged: func(p, old *networkingv1.NetworkPolicy) bool { return !check.Equal(&p.Spec, &old.Spec) },

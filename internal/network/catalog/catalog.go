@@ -33,7 +33,7 @@ type Entry struct {
 // Catalog is safe for concurrent use. It keeps the objects it is given, so
 // they must not change afterwards.
 type Catalog struct {
-	changed chan struct{}
+	changed func()
 
 	mu         sync.RWMutex // guards the maps
 	entries    map[Key]Entry
@@ -43,10 +43,11 @@ type Catalog struct {
 	dirty      map[Key]struct{}
 }
 
-// New returns an empty catalog.
-func New() *Catalog {
+// New returns an empty catalog. It calls changed, which must not block or use
+// the catalog, whenever TakeChanges has something new.
+func New(changed func()) *Catalog {
 	return &Catalog{
-		changed:    make(chan struct{}, 1),
+		changed:    changed,
 		entries:    map[Key]Entry{},
 		owners:     map[Key]Key{},
 		addresses:  map[netip.Addr][]Key{},
@@ -91,9 +92,6 @@ func (c *Catalog) SliceKeys() []Key {
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Keys(c.owners))
 }
-
-// Changed receives when TakeChanges may have something to return.
-func (c *Catalog) Changed() <-chan struct{} { return c.changed }
 
 // TakeChanges returns the entries that changed since the last call.
 func (c *Catalog) TakeChanges() map[Key]Entry {
@@ -163,10 +161,7 @@ func (c *Catalog) put(key Key, entry Entry) {
 		c.entries[key] = entry
 	}
 	c.dirty[key] = struct{}{}
-	select {
-	case c.changed <- struct{}{}:
-	default:
-	}
+	c.changed()
 }
 
 func (c *Catalog) index(key Key, addrs []netip.Addr) {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 )
 
@@ -16,6 +17,8 @@ type Endpoint struct {
 	Ready              bool
 	// Draining marks an endpoint that is terminating but still serves.
 	Draining bool
+	Pod      types.UID                  // empty if the slice names none
+	Hints    *discoveryv1.EndpointHints // may be nil
 }
 
 // Endpoints yields those of a slice's endpoints that have an IP address. The
@@ -35,6 +38,8 @@ func Endpoints(slice *discoveryv1.EndpointSlice) iter.Seq[Endpoint] {
 				Addr:     addr,
 				Hostname: ptr.Deref(e.Hostname, ""),
 				NodeName: ptr.Deref(e.NodeName, ""),
+				Pod:      ptr.Deref(e.TargetRef, corev1.ObjectReference{}).UID,
+				Hints:    e.Hints,
 				Ready:    ptr.Deref(e.Conditions.Ready, true),
 				Draining: ptr.Deref(e.Conditions.Serving, true) && ptr.Deref(e.Conditions.Terminating, false),
 			}) {

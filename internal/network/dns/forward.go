@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 )
 
 const (
@@ -39,14 +41,18 @@ func HostUpstreams(resolvConf string, skip func(netip.Addr) bool) []netip.AddrPo
 type forwarder struct {
 	upstreams func() []netip.AddrPort
 	slots     chan struct{}
+	cache     cache
 }
 
-func newForwarder(upstreams func() []netip.AddrPort) *forwarder {
-	return &forwarder{upstreams: upstreams, slots: make(chan struct{}, maxForwards)}
+func newForwarder(upstreams func() []netip.AddrPort, clock clock.PassiveClock) *forwarder {
+	return &forwarder{upstreams: upstreams, slots: make(chan struct{}, maxForwards), cache: cache{clock, lru.New(maxCached)}}
 }
 
-// exchange asks each upstream in turn until one knows the answer.
+// exchange asks the cache, and then each upstream in turn until one knows the answer.
 func (f *forwarder) exchange(ctx context.Context, query *dns.Msg) (*dns.Msg, bool) {
+	if answer, ok := f.cache.get(query); ok {
+		return answer, true
+	}
 	select {
 	case f.slots <- struct{}{}:
 		defer func() { <-f.slots }()
@@ -59,6 +65,7 @@ func (f *forwarder) exchange(ctx context.Context, query *dns.Msg) (*dns.Msg, boo
 			answer, err = ask(ctx, "tcp", upstream, query)
 		}
 		if err == nil && settles(answer, query) {
+			f.cache.put(query, answer)
 			return answer, true
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/miekg/dns"
+	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/network/catalog"
 )
@@ -18,8 +19,11 @@ const maxAliases = 8
 type Config struct {
 	Domain  string
 	Catalog *catalog.Catalog
-	// ClusterCIDRs are the pods' ranges. Only they and loopback may ask.
+	// ClusterCIDRs are the pods' ranges. Only they, Own and loopback may ask.
 	ClusterCIDRs, ServiceCIDRs []netip.Prefix
+	// Own are the addresses from which the node itself asks.
+	Own   []netip.Addr
+	Clock clock.PassiveClock
 	// Upstreams returns the servers for names outside the cluster, best first.
 	Upstreams func() []netip.AddrPort
 }
@@ -28,6 +32,7 @@ type Config struct {
 type Resolver struct {
 	zone      zone
 	clients   []netip.Prefix
+	own       []netip.Addr
 	forwarder *forwarder
 }
 
@@ -40,7 +45,8 @@ func NewResolver(config Config) *Resolver {
 			catalog: config.Catalog,
 		},
 		clients:   config.ClusterCIDRs,
-		forwarder: newForwarder(config.Upstreams),
+		own:       config.Own,
+		forwarder: newForwarder(config.Upstreams, config.Clock),
 	}
 }
 
@@ -48,10 +54,12 @@ func NewResolver(config Config) *Resolver {
 func (r *Resolver) resolve(ctx context.Context, client netip.Addr, query *dns.Msg) *dns.Msg {
 	reply := new(dns.Msg).SetReply(query)
 	switch {
-	case !client.IsLoopback() && !contains(r.clients, client):
+	case !client.IsLoopback() && !contains(r.clients, client) && !slices.Contains(r.own, client):
 		reply.Rcode = dns.RcodeRefused
 	case len(query.Question) != 1:
 		reply.Rcode = dns.RcodeFormatError
+	case query.IsEdns0() != nil && query.IsEdns0().Version() != 0:
+		reply.Rcode = dns.RcodeBadVers
 	case query.Opcode != dns.OpcodeQuery || query.Question[0].Qclass != dns.ClassINET:
 		reply.Rcode = dns.RcodeNotImplemented
 	case query.Question[0].Qtype == dns.TypeAXFR || query.Question[0].Qtype == dns.TypeIXFR:
@@ -115,7 +123,7 @@ func (r *Resolver) forward(ctx context.Context, question dns.Question, query, re
 	reply.Rcode = answer.Rcode
 	reply.Answer = append(reply.Answer, answer.Answer...)
 	reply.Ns = answer.Ns
-	reply.Extra = slices.DeleteFunc(answer.Extra, func(record dns.RR) bool { return record.Header().Rrtype == dns.TypeOPT })
+	reply.Extra = slices.DeleteFunc(answer.Extra, isOptions)
 }
 
 func wantsDNSSEC(query *dns.Msg) bool {

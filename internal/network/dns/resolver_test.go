@@ -12,6 +12,7 @@ import (
 
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/network/catalog"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
@@ -23,7 +24,7 @@ var anyLoopbackPort = netip.MustParseAddrPort("127.0.0.1:0")
 const bigAnswer = 200
 
 func testResolver(upstreams ...netip.AddrPort) *Resolver {
-	c := catalog.New()
+	c := catalog.New(func() {})
 	ct.Put(c, ct.Service("web", "10.96.0.5", "fd00:96::5"), ct.Slice("web", "web", "10.244.0.9"))
 	db := ct.Slice("db", "db", "10.244.0.2", "10.244.0.3", "10.244.0.4")
 	db.Endpoints[0].Hostname = new("db-0")
@@ -38,6 +39,7 @@ func testResolver(upstreams ...netip.AddrPort) *Resolver {
 	return NewResolver(Config{
 		Domain:       "cluster.local",
 		Catalog:      c,
+		Clock:        clock.RealClock{},
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/14")},
 		ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")},
 		Upstreams:    func() []netip.AddrPort { return upstreams },

@@ -56,11 +56,14 @@ func (f family) loadAddr(offset, register uint32) clause {
 }
 
 // loadFrontend loads a packet's destination in the layout of frontendKey.
-func (f family) loadFrontend() clause {
-	return append(f.loadAddr(f.dest, reg),
+func (f family) loadFrontend() clause { return append(f.loadAddr(f.dest, reg), f.loadPort()...) }
+
+// loadPort loads the protocol and destination port behind an address.
+func (f family) loadPort() clause {
+	return clause{
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: f.afterAddr()},
-		&expr.Payload{DestRegister: f.afterAddr() + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
-	)
+		destPort(f.afterAddr() + 1),
+	}
 }
 
 func (f family) inside(offset uint32, prefix netip.Prefix) clause {
@@ -72,11 +75,32 @@ func (f family) outside(offset uint32, prefix netip.Prefix) clause {
 }
 
 func (f family) comparePrefix(offset uint32, op expr.CmpOp, prefix netip.Prefix) clause {
+	return append(f.loadMasked(offset, prefix.Bits()), &expr.Cmp{Op: op, Register: reg, Data: prefix.Masked().Addr().AsSlice()})
+}
+
+func (f family) loadMasked(offset uint32, bits int) clause {
+	return append(f.loadAddr(offset, reg), f.mask(bits))
+}
+
+func (f family) mask(bits int) expr.Any {
 	size := f.addrType.Bytes
-	return append(f.loadAddr(offset, reg),
-		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: size, Mask: net.CIDRMask(prefix.Bits(), int(size)*8), Xor: make([]byte, size)},
-		&expr.Cmp{Op: op, Register: reg, Data: prefix.Masked().Addr().AsSlice()},
-	)
+	return &expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: size, Mask: net.CIDRMask(bits, int(size)*8), Xor: make([]byte, size)}
+}
+
+// dialled matches by a connection's destination before any translation.
+func (f family) dialled(prefix netip.Prefix) clause {
+	return clause{&expr.Ct{Key: expr.CtKeyDST, Register: reg}, f.mask(prefix.Bits()), equals(prefix.Masked().Addr().AsSlice())}
+}
+
+func equals(data []byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: data} }
+
+// isOwn matches if the source, or else the destination, is an address of the node.
+func isOwn(source bool) clause {
+	return clause{&expr.Fib{Register: reg, ResultADDRTYPE: true, FlagSADDR: source, FlagDADDR: !source}, equals(hostUint32(unix.RTN_LOCAL))}
+}
+
+func linkStarts(key expr.MetaKey, prefix string) clause {
+	return clause{&expr.Meta{Key: key, Register: reg}, equals([]byte(prefix))}
 }
 
 // dnat sends the connection to the backend in the registers.
@@ -117,14 +141,11 @@ func random(below int, register uint32) clause {
 }
 
 func oneIn(n int) clause {
-	return append(random(n, reg), &expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: hostUint32(0)})
+	return append(random(n, reg), equals(hostUint32(0)))
 }
 
-func isTCP() clause {
-	return clause{
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: reg},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: []byte{unix.IPPROTO_TCP}},
-	}
+func isProtocol(number byte) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: reg}, equals([]byte{number})}
 }
 
 func loadMark(mask, xor uint32) clause {
@@ -135,7 +156,7 @@ func loadMark(mask, xor uint32) clause {
 }
 
 func unmarked() clause {
-	return append(loadMark(serviceMark, 0), &expr.Cmp{Op: expr.CmpOpEq, Register: reg, Data: hostUint32(0)})
+	return append(loadMark(serviceMark, 0), equals(hostUint32(0)))
 }
 
 // setMark sets the serviceMark bit to that of value.
@@ -150,6 +171,10 @@ func masquerade() clause { return clause{&expr.Masq{FullyRandom: true}} }
 func verdict(kind expr.VerdictKind, chain string) clause {
 	return clause{&expr.Verdict{Kind: kind, Chain: chain}}
 }
+
+func goTo(chain string) clause { return verdict(expr.VerdictGoto, chain) }
+func accept() clause           { return verdict(expr.VerdictAccept, "") }
+func drop() clause             { return verdict(expr.VerdictDrop, "") }
 
 var protocolNumbers = map[corev1.Protocol]byte{
 	corev1.ProtocolTCP:  unix.IPPROTO_TCP,
@@ -172,3 +197,23 @@ func backendValue(backend netip.AddrPort) []byte {
 func portField(port uint16) []byte { return append(binary.BigEndian.AppendUint16(nil, port), 0, 0) }
 
 func hostUint32(v uint32) []byte { return binary.NativeEndian.AppendUint32(nil, v) }
+
+func destPort(register uint32) expr.Any {
+	return &expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}
+}
+
+func portIn(first, last uint16) clause {
+	port := func(number uint16) []byte { return binary.BigEndian.AppendUint16(nil, number) }
+	return clause{destPort(reg), &expr.Range{Op: expr.CmpOpEq, Register: reg, FromData: port(first), ToData: port(last)}}
+}
+
+func loadBits(key expr.CtKey, bits uint32) clause {
+	return clause{
+		&expr.Ct{Key: key, Register: reg},
+		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: 4, Mask: hostUint32(bits), Xor: hostUint32(0)},
+	}
+}
+
+func hasBits(key expr.CtKey, bits uint32) clause {
+	return append(loadBits(key, bits), &expr.Cmp{Op: expr.CmpOpNeq, Register: reg, Data: hostUint32(0)})
+}

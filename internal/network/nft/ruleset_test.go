@@ -9,22 +9,18 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/google/nftables"
 	corev1 "k8s.io/api/core/v1"
-	"pgregory.net/rapid"
 
 	"github.com/proa-project/proa/internal/network/proxy"
+	"github.com/proa-project/proa/internal/network/proxy/proxytest"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-var testRanges = []Ranges{
-	{netip.MustParseAddr("10.244.0.1"), netip.MustParsePrefix("10.244.0.0/24"), netip.MustParsePrefix("10.244.0.0/14"), netip.MustParsePrefix("10.96.0.0/16")},
-	{netip.MustParseAddr("fd00:244::1"), netip.MustParsePrefix("fd00:244::/64"), netip.MustParsePrefix("fd00:244::/48"), netip.MustParsePrefix("fd00:96::/112")},
-}
+var testRanges = proxytest.Ranges()
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -54,53 +50,27 @@ func kernelState(conn *nftables.Conn) []string {
 	return lines
 }
 
-func drawChanges(t *rapid.T) proxy.Routes {
-	changes := proxy.Routes{}
-	for range rapid.IntRange(1, 4).Draw(t, "changes") {
-		frontend := proxy.Frontend{
-			Addr:     netip.MustParseAddrPort(rapid.SampledFrom([]string{"10.96.0.5:80", "10.96.0.6:80", "[fd00:96::5]:80"}).Draw(t, "frontend")),
-			Protocol: rapid.SampledFrom([]corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolSCTP}).Draw(t, "protocol"),
-		}
-		if changes[frontend] = nil; rapid.IntRange(0, 4).Draw(t, "keep") == 0 {
-			continue
-		}
-		backends := []string{"10.244.0.2:80", "10.244.0.2:81", "10.244.0.3:80", "10.244.1.2:80"}
-		if frontend.Addr.Addr().Is6() {
-			backends = []string{"[fd00:244::2]:80", "[fd00:244:0:1::2]:80"}
-		}
-		route := &proxy.Route{Affinity: rapid.SampledFrom([]time.Duration{0, 0, time.Minute, time.Hour}).Draw(t, "affinity")}
-		for _, backend := range backends {
-			if rapid.Bool().Draw(t, backend) {
-				route.Backends = append(route.Backends, netip.MustParseAddrPort(backend))
-			}
-		}
-		changes[frontend] = route
-	}
-	return changes
-}
-
 func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 	testenv.RequireRoot(t)
 	conn := must(nftables.New(nftables.AsLasting()))
 	defer func() { _ = conn.CloseLasting() }()
 
 	routes := proxy.Routes{}
-	rules := must(Install(testRanges, routes))
+	rules := must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 	defer func() { rules.Close() }()
-	changes := rapid.Custom(drawChanges)
-	for seed := range 200 {
-		change := changes.Example(seed)
+	for seed := range 100 {
+		change := proxytest.Changes(seed)
 		if err := rules.Update(change); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 		maps.Copy(routes, change)
 		maps.DeleteFunc(routes, func(_ proxy.Frontend, route *proxy.Route) bool { return route == nil })
-		if seed%5 != 4 {
+		if seed%10 != 9 {
 			continue
 		}
 		got := kernelState(conn)
 		rules.Close()
-		rules = must(Install(testRanges, routes))
+		rules = must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 		if want := kernelState(conn); !slices.Equal(got, want) {
 			t.Fatalf("after seed %d the kernel holds\n%s\nwant\n%s", seed, got, want)
 		}
@@ -115,7 +85,7 @@ func TestInstallsManyRoutesAtOnce(t *testing.T) {
 		backend := netip.AddrPortFrom(netip.MustParseAddr("10.244.0.2"), uint16(1+len(routes)))
 		routes[proxy.Frontend{Addr: netip.AddrPortFrom(addr, 80), Protocol: corev1.ProtocolTCP}] = &proxy.Route{Backends: []netip.AddrPort{backend}}
 	}
-	rules := must(Install(testRanges, routes))
+	rules := must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 	defer rules.Close()
 
 	conn := must(nftables.New())

@@ -3,7 +3,7 @@
 package nft
 
 import (
-	"errors"
+	"bytes"
 	"net/netip"
 	"slices"
 
@@ -13,116 +13,144 @@ import (
 	"github.com/proa-project/proa/internal/network/proxy"
 )
 
-// elementsPerMessage keeps a list of elements within netlink's 64 KiB attribute.
-const elementsPerMessage = 256
-
 // A layout is the form that a route takes in the table. The zero value stands
 // for no route.
 type layout struct {
-	chain  string           // where the frontend leads
-	picked []netip.AddrPort // its entries in the backends map
-	sticky []netip.AddrPort // the backends in a chain of its own
+	// Its value in one of the maps frontends, special and host-ports.
+	size     []byte
+	entry    string
+	hostPort []byte
+
+	main, outside string           // the chains that choose a backend
+	own           []string         // the chains that no other route uses
+	picked        []netip.AddrPort // its entries in the backends map
+	sticky        []netip.AddrPort // the backends that have a set of clients
 }
 
-func layoutOf(f proxy.Frontend, route *proxy.Route) layout {
+func (l *layout) owns(chain string) bool { return slices.Contains(l.own, chain) }
+
+func layoutOf(f proxy.Frontend, route *proxy.Route) (l layout) {
 	switch {
 	case route == nil:
-		return layout{}
-	case len(route.Backends) == 0:
-		return layout{chain: chainRefuse}
-	case route.Affinity > 0:
-		return layout{chain: stickyName(f), sticky: route.Backends}
-	default:
-		return layout{chain: pickerName(len(route.Backends)), picked: route.Backends}
+		return l
+	case f.HostPort:
+		return layout{hostPort: backendValue(route.Backends[0])}
+	case !route.Silent && route.Affinity == 0 && route.Outside == nil && !route.Restricted:
+		return layout{size: hostUint32(uint32(len(route.Backends))), picked: route.Backends}
 	}
+	own := func(kind string) string {
+		l.own = append(l.own, ownName(kind, f))
+		return ownName(kind, f)
+	}
+	chainOf := func(route *proxy.Route, kind string) string {
+		switch {
+		case len(route.Backends) > 0:
+			return own(kind)
+		case route.Silent:
+			return chainDiscard
+		}
+		return chainRefuse
+	}
+	if route.Affinity > 0 {
+		l.sticky = route.AllBackends()
+	}
+	if route.Affinity == 0 && len(route.Backends) > 0 {
+		l.main, l.picked = pickerName(len(route.Backends)), route.Backends
+	} else {
+		l.main = chainOf(route, "sticky")
+	}
+	if route.Outside != nil {
+		l.outside = chainOf(route.Outside, "outside")
+	}
+	if l.entry = l.main; route.Outside != nil || route.Restricted {
+		l.entry = own("gate")
+	}
+	return l
+}
+
+// A transaction collects what is queued last, once the chains exist.
+type transaction struct {
+	frontends, pickers, special, backends, hostPorts, hairpins edits
+
+	fill         []func()
+	unusedChains []string
+	unusedSets   []*nftables.Set
 }
 
 // update queues the commands for those changes that are of the table's family.
 // A chain is made before anything leads to it, and deleted after nothing does.
-func (t *table) update(changes proxy.Routes) error {
-	var (
-		frontends, backends, hairpins edits
-		unusedChains                  []string
-		unusedSets                    []*nftables.Set
-		errs                          []error
-	)
+func (t *table) update(changes proxy.Routes) {
+	var tx transaction
 	for f, route := range changes {
-		if familyOf(f.Addr.Addr()) != t.family {
-			continue
-		}
-		from, to := layoutOf(f, t.routes[f]), layoutOf(f, route)
-		if route == nil {
-			delete(t.routes, f)
-		} else {
-			t.routes[f] = route
-		}
-		t.count(from, -1)
-		t.count(to, +1)
-		frontends.redirect(f, from.chain, to.chain)
-		backends.renumber(f, from.picked, to.picked)
-
-		// The sets of backends that stay are kept, and with them their clients.
-		for _, backend := range without(to.sticky, from.sticky) {
-			errs = append(errs, t.conn.AddSet(t.clients(f, backend), nil))
-		}
-		for _, backend := range without(from.sticky, to.sticky) {
-			unusedSets = append(unusedSets, t.clients(f, backend))
-		}
-		if to.sticky != nil {
-			t.conn.FlushChain(t.conn.AddChain(t.chain(to.chain)))
-			t.addStickyRules(f, route)
-		} else if from.sticky != nil {
-			unusedChains = append(unusedChains, from.chain)
+		if t.ranges.Has(f) {
+			t.change(&tx, f, route)
 		}
 	}
-
 	needed, unneeded := t.pickerUsers.settle()
 	for _, n := range needed {
 		t.addPicker(n)
+		tx.pickers.add = append(tx.pickers.add, pickerElement(n))
 	}
 	for _, n := range unneeded {
-		unusedChains = append(unusedChains, pickerName(n))
+		tx.pickers.remove = append(tx.pickers.remove, nftables.SetElement{Key: pickerElement(n).Key})
+		tx.unusedChains = append(tx.unusedChains, pickerName(n))
+	}
+	for _, fill := range tx.fill {
+		fill()
 	}
 	arrived, left := t.hairpinUsers.settle()
-	hairpins.add, hairpins.remove = hairpinElements(arrived), hairpinElements(left)
+	tx.hairpins.add, tx.hairpins.remove = hairpinElements(arrived), hairpinElements(left)
 
-	errs = append(errs, t.edit(t.backends, backends), t.edit(t.hairpins, hairpins), t.edit(t.frontends, frontends))
-	for _, name := range unusedChains {
-		t.conn.FlushChain(t.chain(name))
-		t.conn.DelChain(t.chain(name))
-	}
-	for _, set := range unusedSets {
+	t.edit(t.backends, tx.backends)
+	t.edit(t.hairpins, tx.hairpins)
+	t.edit(t.pickers, tx.pickers)
+	t.edit(t.frontends, tx.frontends)
+	t.edit(t.special, tx.special)
+	t.edit(t.hostPorts, tx.hostPorts)
+	t.deleteChains(tx.unusedChains)
+	for _, set := range tx.unusedSets {
 		t.conn.DelSet(set)
 	}
-	return errors.Join(errs...)
 }
 
-// count records that a layout starts or stops using what routes share.
-func (t *table) count(l layout, delta int) {
-	if l.picked != nil {
+func (t *table) change(tx *transaction, f proxy.Frontend, route *proxy.Route) {
+	old := t.routes[f]
+	if route == nil {
+		delete(t.routes, f)
+	} else {
+		t.routes[f] = route
+	}
+	from, to := layoutOf(f, old), layoutOf(f, route)
+	t.count(old, from, -1)
+	t.count(route, to, +1)
+	tx.frontends.replace(f, from.size, to.size)
+	tx.hostPorts.replace(f, from.hostPort, to.hostPort)
+	tx.special.redirect(f, from.entry, to.entry)
+	tx.backends.renumber(f, from.picked, to.picked)
+
+	// The sets of backends that stay are kept, and with them their clients.
+	for _, backend := range without(to.sticky, from.sticky) {
+		t.addSet(t.clients(f, backend))
+	}
+	for _, backend := range without(from.sticky, to.sticky) {
+		tx.unusedSets = append(tx.unusedSets, t.clients(f, backend))
+	}
+	if to.own != nil {
+		tx.fill = append(tx.fill, func() { t.fillChains(f, route, to) })
+	}
+	tx.unusedChains = append(tx.unusedChains, slices.DeleteFunc(from.own, to.owns)...)
+}
+
+// count records that a route starts or stops using what routes share.
+func (t *table) count(route *proxy.Route, l layout, delta int) {
+	if len(l.picked) > 0 {
 		t.pickerUsers.add(len(l.picked), delta)
 	}
-	for _, backend := range slices.Concat(l.picked, l.sticky) {
-		if t.ranges.Pods.Contains(backend.Addr()) && backend.Addr() != t.ranges.Gateway {
+	for _, backend := range route.AllBackends() {
+		if t.ranges.MayHairpin(backend.Addr()) {
 			t.hairpinUsers.add(backend.Addr(), delta)
 		}
 	}
-}
-
-func (t *table) edit(set *nftables.Set, e edits) error {
-	var errs []error
-	for elements := range slices.Chunk(e.remove, elementsPerMessage) {
-		errs = append(errs, t.conn.SetDeleteElements(set, elements))
-	}
-	for elements := range slices.Chunk(e.add, elementsPerMessage) {
-		errs = append(errs, t.conn.SetAddElements(set, elements))
-	}
-	return errors.Join(errs...)
-}
-
-// edits are changes to one set. An element changes by being in both lists.
-type edits struct {
-	remove, add []nftables.SetElement
 }
 
 func (e *edits) redirect(f proxy.Frontend, from, to string) {
@@ -134,6 +162,19 @@ func (e *edits) redirect(f proxy.Frontend, from, to string) {
 	}
 	if to != "" {
 		e.add = append(e.add, nftables.SetElement{Key: frontendKey(f), VerdictData: &expr.Verdict{Kind: expr.VerdictGoto, Chain: to}})
+	}
+}
+
+// replace changes the value under a frontend. Nil stands for none.
+func (e *edits) replace(f proxy.Frontend, from, to []byte) {
+	if bytes.Equal(from, to) {
+		return
+	}
+	if from != nil {
+		e.remove = append(e.remove, nftables.SetElement{Key: frontendKey(f)})
+	}
+	if to != nil {
+		e.add = append(e.add, nftables.SetElement{Key: frontendKey(f), Val: to})
 	}
 }
 

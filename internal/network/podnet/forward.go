@@ -6,63 +6,65 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 )
 
-// forwardRules let through what pods send, the answers, and what a Service
-// directs to them. They are spelled as `iptables -S` prints them.
-var forwardRules = []string{
-	"-i " + linkPrefix + "+ -m comment --comment proa -j ACCEPT",
-	"-o " + linkPrefix + "+ -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -m comment --comment proa -j ACCEPT",
+const acceptAsOurs = " -m comment --comment proa -j ACCEPT"
+
+// forwardRules let through what pods send, the answers, and what a Service or a
+// host port directs anywhere. They are spelled as `iptables -S` prints them.
+func forwardRules(cluster netip.Prefix) []string {
+	return []string{
+		"FORWARD -s " + cluster.String() + acceptAsOurs,
+		"FORWARD -d " + cluster.String() + " -m conntrack --ctstate RELATED,ESTABLISHED" + acceptAsOurs,
+		"FORWARD -m conntrack --ctstate DNAT" + acceptAsOurs,
+	}
 }
 
-// AllowForwarding adds rules for pods to the FORWARD chain of iptables, if that
-// chain is Docker's or drops by default. An accept in a table of our own would
-// not overrule it. The rules go last, so the administrator's come first.
-func AllowForwarding(ctx context.Context) error {
-	return eachForwardChain(ctx, func(program, chain string) error {
-		if !strings.Contains(chain, "-P FORWARD DROP") && !strings.Contains(chain, "-j DOCKER") {
-			return nil
-		}
-		for _, rule := range forwardRules {
-			if !strings.Contains(chain, rule) {
-				if _, err := iptables(ctx, program, "-A FORWARD "+rule); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
-}
-
-// RemoveForwarding undoes AllowForwarding.
-func RemoveForwarding(ctx context.Context) error {
-	return eachForwardChain(ctx, func(program, chain string) error {
-		for _, rule := range forwardRules {
-			for range strings.Count(chain, rule) {
-				if _, err := iptables(ctx, program, "-D FORWARD "+rule); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
-}
-
-// eachForwardChain goes through the host's own programs, as Docker does, since
-// they know whether its rules are in nftables or in the legacy tables.
-func eachForwardChain(ctx context.Context, visit func(program, chain string) error) error {
-	for _, program := range []string{"iptables", "ip6tables"} {
+// AllowForwarding leaves in the FORWARD chain of iptables the rules for the pods
+// of clusterCIDRs, if that chain is Docker's or drops by default, and no others
+// of ours. An accept in a table of our own would not overrule that chain. The
+// rules go last, so the administrator's come first.
+//
+// It goes through the host's own programs, as Docker does, since they know
+// whether its rules are in nftables or in the legacy tables.
+func AllowForwarding(ctx context.Context, clusterCIDRs []netip.Prefix) error {
+	for program, is4 := range map[string]bool{"iptables": true, "ip6tables": false} {
 		chain, err := iptables(ctx, program, "-S FORWARD")
 		if err != nil {
 			continue // If it is missing or does not work, it made no rules either.
 		}
-		if err := visit(program, chain); err != nil {
-			return err
+		var wanted []string
+		for _, cidr := range clusterCIDRs {
+			if cidr.Addr().Is4() == is4 && (strings.Contains(chain, "-P FORWARD DROP") || strings.Contains(chain, "-j DOCKER")) {
+				wanted = forwardRules(cidr.Masked())
+			}
+		}
+		for _, command := range forwardCommands(chain, wanted) {
+			if _, err := iptables(ctx, program, command); err != nil {
+				return err
+			}
 		}
 	}
 	return ctx.Err()
+}
+
+// forwardCommands adds before it deletes, so that running pods see no gap.
+func forwardCommands(chain string, wanted []string) (commands []string) {
+	for _, rule := range wanted {
+		if !strings.Contains(chain, rule) {
+			commands = append(commands, "-A "+rule)
+		}
+	}
+	for line := range strings.Lines(chain) {
+		if rule := strings.TrimSpace(strings.TrimPrefix(line, "-A ")); strings.HasSuffix(rule, acceptAsOurs) && !slices.Contains(wanted, rule) {
+			commands = append(commands, "-D "+rule)
+		}
+	}
+	return commands
 }
 
 func iptables(ctx context.Context, program, args string) (string, error) {

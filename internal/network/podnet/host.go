@@ -7,22 +7,22 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/network/proxy"
 )
 
 const (
-	// linkPrefix starts the name of every link we make.
-	linkPrefix = "proa"
+	// linkPrefix starts the name of every link we make, but for tunnels.
+	linkPrefix = proxy.PodLinkPrefix
 	// gatewayLink carries the gateway addresses and the routes to cluster IPs.
 	// It is a veth that leads nowhere, since not every kernel has dummy links.
 	// Its alias names the folder of the node that owns the network.
@@ -127,104 +127,6 @@ func (h *Host) adopt() error {
 	return nil
 }
 
-// Configure gives the node its gateway addresses, routes the Service ranges
-// through them and turns forwarding on. It must precede Attach.
-func (h *Host) Configure(podCIDRs, serviceCIDRs []netip.Prefix) error {
-	link, err := h.ensureGatewayLink()
-	if err != nil {
-		return fmt.Errorf("set up link %s: %w", gatewayLink, err)
-	}
-	var gateways []netip.Addr
-	var routes []netlink.Route
-	for _, cidr := range podCIDRs {
-		gateway := GatewayOf(cidr)
-		gateways = append(gateways, gateway)
-		if err := enableForwarding(gateway); err != nil {
-			return err
-		}
-		if err := netlink.AddrReplace(link, hostAddr(gateway)); err != nil {
-			return fmt.Errorf("add address %s: %w", gateway, err)
-		}
-		// Packets for a pod that is gone must not leave by the default route.
-		routes = append(routes, netlink.Route{Dst: ipNet(cidr), Type: unix.RTN_UNREACHABLE})
-		// The host looks for a route before any rule can rewrite the destination.
-		for _, services := range serviceCIDRs {
-			if services.Addr().Is4() == gateway.Is4() {
-				routes = append(routes, netlink.Route{Dst: ipNet(services), LinkIndex: link.Attrs().Index, Src: gateway.AsSlice()})
-			}
-		}
-	}
-	for _, route := range routes {
-		route.Protocol = routeProtocol
-		if err := netlink.RouteReplace(&route); err != nil {
-			return fmt.Errorf("add route to %s: %w", route.Dst, err)
-		}
-	}
-	if err := dropFormerRanges(link, gateways, podCIDRs); err != nil {
-		return fmt.Errorf("remove the node's former pod range: %w", err)
-	}
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.podCIDRs = podCIDRs
-	return nil
-}
-
-func (h *Host) ensureGatewayLink() (netlink.Link, error) {
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name = gatewayLink
-	veth := netlink.NewVeth(attrs)
-	veth.PeerName = gatewayPeer
-	if err := netlink.LinkAdd(veth); err != nil && !errors.Is(err, unix.EEXIST) {
-		return nil, err
-	}
-	link, err := netlink.LinkByName(gatewayLink)
-	if err != nil {
-		return nil, err
-	}
-	peer, err := netlink.LinkByName(gatewayPeer)
-	if err != nil {
-		return nil, err
-	}
-	if err := netlink.LinkSetAlias(link, ownerName(h.dir)); err != nil {
-		return nil, err
-	}
-	if err := netlink.LinkSetUp(peer); err != nil {
-		return nil, err
-	}
-	return link, netlink.LinkSetUp(link)
-}
-
-func dropFormerRanges(link netlink.Link, gateways []netip.Addr, podCIDRs []netip.Prefix) error {
-	addrs, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
-	if err != nil {
-		return err
-	}
-	for _, addr := range addrs {
-		if ip := prefixOf(addr.IPNet).Addr(); ip.IsGlobalUnicast() && !slices.Contains(gateways, ip) {
-			if err := netlink.AddrDel(link, &addr); err != nil {
-				return err
-			}
-		}
-	}
-	return removeUnreachableRoutes(podCIDRs)
-}
-
-// Conflict returns an address of one of the host's other links that lies in one
-// of the ranges, which then hides a part of that link's network.
-func Conflict(ranges []netip.Prefix) (netip.Addr, bool) {
-	// This only serves a warning, so a failure may pass for no conflict.
-	addrs, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
-	gateway, err := netlink.LinkByName(gatewayLink)
-	for _, addr := range addrs {
-		ours := err == nil && addr.LinkIndex == gateway.Attrs().Index
-		if prefix := prefixOf(addr.IPNet); !ours && slices.ContainsFunc(ranges, prefix.Overlaps) {
-			return prefix.Addr(), true
-		}
-	}
-	return netip.Addr{}, false
-}
-
 // ownerName identifies a folder, however it is spelled, in a link's alias.
 func ownerName(dir string) string {
 	const maxAlias = 255
@@ -250,24 +152,4 @@ func currentOwner() (string, error) {
 		return "", fmt.Errorf("look up link %s: %w", gatewayLink, err)
 	}
 	return link.Attrs().Alias, nil
-}
-
-func enableForwarding(addr netip.Addr) error {
-	if addr.Is4() {
-		return sysctl("ipv4/ip_forward", "1")
-	}
-	return sysctl("ipv6/conf/all/forwarding", "1")
-}
-
-// sysctl writes a setting below /proc/sys/net unless it has the value already,
-// which is what counts where /proc/sys is read-only.
-func sysctl(name, value string) error {
-	path := "/proc/sys/net/" + name
-	if current, err := os.ReadFile(path); err == nil && strings.TrimSpace(string(current)) == value {
-		return nil
-	}
-	if err := os.WriteFile(path, []byte(value), fs.FileMode(0)); err != nil {
-		return fmt.Errorf("set a kernel parameter to %s: %w", value, err)
-	}
-	return nil
 }

@@ -51,7 +51,7 @@ func isPodLink(link netlink.Link) bool {
 
 // Attach connects the network namespace at path and returns its addresses. A
 // pod keeps its addresses until Detach, even if its namespace is replaced.
-func (h *Host) Attach(uid types.UID, path string) ([]netip.Addr, error) {
+func (h *Host) Attach(uid types.UID, path string, mtu int) ([]netip.Addr, error) {
 	ns, err := netns.GetFromPath(path)
 	if err != nil {
 		return nil, fmt.Errorf("open network namespace %s: %w", path, err)
@@ -71,7 +71,7 @@ func (h *Host) Attach(uid types.UID, path string) ([]netip.Addr, error) {
 	if known && p.endsIn(inside) {
 		return addrs, nil
 	}
-	if err := p.connect(ns, inside, addrs, gateways); err != nil {
+	if err := p.connect(ns, inside, addrs, gateways, mtu); err != nil {
 		return nil, errors.Join(fmt.Errorf("connect the pod by link %s: %w", p.name, err), h.Detach(uid))
 	}
 	return addrs, nil
@@ -87,6 +87,19 @@ func (h *Host) Detach(uid types.UID) error {
 	defer h.mu.Unlock()
 	h.pool.release(name)
 	return nil
+}
+
+// Addresses returns those of an attached pod.
+func (h *Host) Addresses(uid types.UID) []netip.Addr {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.pool.leases[pairOf(uid).name])
+}
+
+// CarryLoopback lets connections from 127.0.0.1 be led to a pod. The rules must
+// keep the pod from sending to such addresses itself.
+func CarryLoopback(uid types.UID) error {
+	return sysctl("ipv4/conf/"+pairOf(uid).name+"/route_localnet", "1")
 }
 
 // lease returns a link's addresses, and whether it had them all before.
@@ -119,12 +132,12 @@ func (p pair) endsIn(inside *netlink.Handle) bool {
 
 // connect makes the pair afresh. The host's routes come last, because they are
 // what tells a later Host that the work was finished.
-func (p pair) connect(ns netns.NsHandle, inside *netlink.Handle, addrs, gateways []netip.Addr) error {
+func (p pair) connect(ns netns.NsHandle, inside *netlink.Handle, addrs, gateways []netip.Addr, mtu int) error {
 	if err := deleteLink(p.name); err != nil {
 		return err
 	}
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.HardwareAddr, attrs.MTU = p.name, p.hostMAC, uplinkMTU()
+	attrs.Name, attrs.HardwareAddr, attrs.MTU = p.name, p.hostMAC, mtu
 	veth := netlink.NewVeth(attrs)
 	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, p.podMAC, netlink.NsFd(ns)
 	if err := netlink.LinkAdd(veth); err != nil {

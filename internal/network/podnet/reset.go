@@ -3,9 +3,9 @@
 package podnet
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -38,30 +38,38 @@ func removeLinksAndRoutes() error {
 		return fmt.Errorf("list links: %w", err)
 	}
 	for _, link := range links {
-		if isPodLink(link) {
+		if isPodLink(link) || isTunnel(link) {
 			if err := deleteLink(link.Attrs().Name); err != nil {
 				return err
 			}
 		}
 	}
-	if err := removeUnreachableRoutes(nil); err != nil {
+	if err := removeRoutes(func(netlink.Route) bool { return true }); err != nil {
 		return err
 	}
 	return deleteLink(gatewayLink)
 }
 
-// removeUnreachableRoutes removes those of our routes that belong to no link.
-func removeUnreachableRoutes(except []netip.Prefix) error {
+// removeRoutes removes those of our routes that match.
+func removeRoutes(match func(netlink.Route) bool) error {
 	routes, err := ourRoutes()
 	if err != nil {
 		return err
 	}
 	for _, route := range routes {
-		if route.Type == unix.RTN_UNREACHABLE && !slices.Contains(except, prefixOf(route.Dst)) {
-			if err := netlink.RouteDel(&route); err != nil {
-				return fmt.Errorf("delete route to %s: %w", route.Dst, err)
+		if match(route) {
+			if err := deleteRoute(prefixOf(route.Dst)); err != nil {
+				return err
 			}
 		}
+	}
+	return nil
+}
+
+func deleteRoute(cidr netip.Prefix) error {
+	err := netlink.RouteDel(&netlink.Route{Dst: ipNet(cidr), Protocol: routeProtocol, Scope: netlink.SCOPE_NOWHERE})
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("delete route to %s: %w", cidr, err)
 	}
 	return nil
 }

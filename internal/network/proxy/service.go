@@ -3,9 +3,13 @@ package proxy
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/network/catalog"
@@ -42,24 +46,14 @@ func proxied(service *corev1.Service) bool {
 }
 
 // claimsOf lists the frontends of one Service.
-func claimsOf(entry catalog.Entry, node Node) []claim {
+func claimsOf(entry catalog.Entry, node Node, leaving sets.Set[types.UID]) []claim {
 	service := entry.Service
 	if !proxied(service) {
 		return nil
 	}
-	var (
-		spec          = &service.Spec
-		internalLocal = ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal
-		externalLocal = spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
-		claims        []claim
-	)
+	var claims []claim
 	for _, clusterIP := range catalog.ClusterIPs(service) {
-		for _, port := range spec.Ports {
-			route := func(local bool) *Route {
-				return &Route{Affinity: affinity(spec), Backends: backends(entry, port, func(e catalog.Endpoint) bool {
-					return e.Addr.Is4() == clusterIP.Is4() && (!local || e.NodeName == node.Name)
-				})}
-			}
+		for _, port := range service.Spec.Ports {
 			add := func(rank rank, route *Route, number int32, addrs ...netip.Addr) {
 				for _, addr := range addrs {
 					if number != 0 && addr.Is4() == clusterIP.Is4() && addr.IsGlobalUnicast() {
@@ -68,46 +62,34 @@ func claimsOf(entry catalog.Entry, node Node) []claim {
 					}
 				}
 			}
-
-			internal := route(internalLocal)
-			external := internal
-			if externalLocal != internalLocal {
-				external = route(externalLocal)
-			}
+			internal, external := routesOf(&service.Spec, candidatesOf(entry, port, clusterIP.Is4(), leaving), node)
 			add(rankClusterIP, internal, port.Port, clusterIP)
 			add(rankNodePort, external, port.NodePort, node.Addresses...)
-			add(rankLoadBalancer, external, port.Port, loadBalancerIPs(service)...)
-			add(rankExternalIP, external, port.Port, catalog.ParseAddrs(spec.ExternalIPs...)...)
+			add(rankExternalIP, external, port.Port, catalog.ParseAddrs(service.Spec.ExternalIPs...)...)
+			if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
+				add(rankLoadBalancer, restrict(*external, service, clusterIP.Is4()), port.Port, loadBalancerIPs(service, node)...)
+			}
 		}
 	}
 	return claims
 }
 
-// backends returns the ready endpoints of a port or, failing those, the ones
-// that are terminating but still serve.
-func backends(entry catalog.Entry, port corev1.ServicePort, eligible func(catalog.Endpoint) bool) []netip.AddrPort {
-	var ready, draining []netip.AddrPort
-	for _, slice := range entry.Slices {
-		target, ok := catalog.TargetPort(slice, port)
-		if !ok {
-			continue
-		}
-		for endpoint := range catalog.Endpoints(slice) {
-			switch {
-			case !eligible(endpoint):
-			case endpoint.Ready:
-				ready = append(ready, netip.AddrPortFrom(endpoint.Addr, target))
-			case endpoint.Draining:
-				draining = append(draining, netip.AddrPortFrom(endpoint.Addr, target))
-			}
-		}
+// routesOf returns the route of a port's cluster IP, and that of its other addresses.
+func routesOf(spec *corev1.ServiceSpec, all candidates, node Node) (internal, external *Route) {
+	anywhere := &Route{Affinity: affinity(spec), Backends: all.nearest(node)}
+	local := func() *Route {
+		// A refusal would tell the client that the Service is down, which it is not.
+		backends := all.local(node)
+		return &Route{Affinity: anywhere.Affinity, Backends: backends, Silent: len(backends) == 0 && len(all) > 0}
 	}
-	if len(ready) == 0 {
-		ready = draining
+	internal, external = anywhere, anywhere
+	if ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+		internal = local()
 	}
-	// An endpoint is in two slices while it moves between them.
-	slices.SortFunc(ready, netip.AddrPort.Compare)
-	return slices.Compact(ready)
+	if spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+		external = &Route{Affinity: anywhere.Affinity, Backends: anywhere.Backends, Outside: local()}
+	}
+	return internal, external
 }
 
 func affinity(spec *corev1.ServiceSpec) time.Duration {
@@ -122,41 +104,43 @@ func affinity(spec *corev1.ServiceSpec) time.Duration {
 }
 
 // loadBalancerIPs returns the addresses under which a load balancer delivers
-// packets to the node. Source ranges cannot be enforced, so they close them all.
-func loadBalancerIPs(service *corev1.Service) []netip.Addr {
-	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || restrictsSources(service) {
-		return nil
-	}
+// packets to the node. If one is the node's own, all of them are: what is sent
+// to a machine's public address often arrives under its private one.
+func loadBalancerIPs(service *corev1.Service, node Node) []netip.Addr {
 	var addrs []netip.Addr
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		if ptr.Deref(ingress.IPMode, corev1.LoadBalancerIPModeVIP) == corev1.LoadBalancerIPModeVIP {
 			addrs = append(addrs, catalog.ParseAddrs(ingress.IP)...)
 		}
 	}
+	if slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return slices.Contains(node.Addresses, addr) }) {
+		addrs = append(addrs, node.Addresses...)
+	}
 	return addrs
 }
 
-func restrictsSources(service *corev1.Service) bool {
-	return len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] != ""
+// restrict adds a Service's source ranges to a route. A range that is unreadable
+// or of the other family admits nobody.
+func restrict(route Route, service *corev1.Service, is4 bool) *Route {
+	texts := service.Spec.LoadBalancerSourceRanges
+	if annotation := strings.TrimSpace(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); len(texts) == 0 && annotation != "" {
+		texts = strings.Split(annotation, ",")
+	}
+	route.Restricted = len(texts) > 0
+	for _, text := range texts {
+		if prefix, ok := ParsePrefix(strings.TrimSpace(text)); ok && prefix.Addr().Is4() == is4 {
+			route.Sources = append(route.Sources, prefix)
+		}
+	}
+	return &route
 }
 
-// Unsupported describes each setting of a Service that its routes ignore.
-func Unsupported(service *corev1.Service) []string {
-	if !proxied(service) {
-		return nil
+// ParsePrefix reads a range in any of the spellings that the API has ever accepted.
+func ParsePrefix(text string) (netip.Prefix, bool) {
+	_, network, err := netutils.ParseCIDRSloppy(text)
+	if err != nil {
+		return netip.Prefix{}, false
 	}
-	var notes []string
-	if service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && len(service.Status.LoadBalancer.Ingress) == 0 {
-		notes = append(notes, "Proa assigns no load balancer address: use the node port, or run a load balancer controller")
-	}
-	if restrictsSources(service) {
-		notes = append(notes, "spec.loadBalancerSourceRanges is not enforced, so the node does not forward the load balancer's addresses")
-	}
-	if service.Spec.HealthCheckNodePort != 0 {
-		notes = append(notes, "spec.healthCheckNodePort is not served")
-	}
-	if service.Spec.TrafficDistribution != nil {
-		notes = append(notes, "spec.trafficDistribution is ignored: all endpoints share the traffic")
-	}
-	return notes
+	prefix, err := netip.ParsePrefix(network.String())
+	return prefix, err == nil
 }

@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/proa-project/proa/internal/network/catalog"
 )
 
@@ -40,9 +43,19 @@ func NewTable(node Node, serviceCIDRs []netip.Prefix, fixed Routes) *Table {
 // Routes returns every route. The result is valid until the next Update.
 func (t *Table) Routes() Routes { return t.routes }
 
+// Owner returns the Service that has a frontend, if any has.
+func (t *Table) Owner(frontend Frontend) (catalog.Key, bool) {
+	claims := t.byFrontend[frontend]
+	if len(claims) == 0 {
+		return catalog.Key{}, false
+	}
+	return slices.MinFunc(claims, compareClaims).service, true
+}
+
 // Update takes the entries that changed and returns the routes that changed.
-func (t *Table) Update(entries map[catalog.Key]catalog.Entry) Routes {
-	touched := map[Frontend]struct{}{}
+// The endpoints of leaving pods count as terminating, whatever their slices say.
+func (t *Table) Update(entries map[catalog.Key]catalog.Entry, leaving sets.Set[types.UID]) Routes {
+	touched := make(map[Frontend]struct{}, len(entries))
 	for key, entry := range entries {
 		for _, old := range t.byService[key] {
 			t.byFrontend[old.frontend] = slices.DeleteFunc(t.byFrontend[old.frontend], func(c claim) bool { return c.service == key })
@@ -50,7 +63,7 @@ func (t *Table) Update(entries map[catalog.Key]catalog.Entry) Routes {
 		}
 		delete(t.byService, key)
 
-		for _, c := range claimsOf(entry, t.node) {
+		for _, c := range claimsOf(entry, t.node, leaving) {
 			if t.allows(c) {
 				t.byService[key] = append(t.byService[key], c)
 				t.byFrontend[c.frontend] = append(t.byFrontend[c.frontend], c)

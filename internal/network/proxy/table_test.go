@@ -27,8 +27,30 @@ func TestMain(m *testing.M) {
 }
 
 func newTable() *proxy.Table {
-	node := proxy.Node{Name: "here", Addresses: catalog.ParseAddrs("192.0.2.1", "2001:db8::1")}
+	node := proxy.Node{Name: "here", Zone: "east", Addresses: catalog.ParseAddrs("192.0.2.1", "2001:db8::1")}
 	return proxy.NewTable(node, []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")}, nil)
+}
+
+func describe(route *proxy.Route) string {
+	text := fmt.Sprint(route.Backends)
+	if route.Silent {
+		text = "drop"
+	}
+	if route.Outside != nil {
+		text += " outside " + describe(route.Outside)
+	}
+	if route.Restricted {
+		text += fmt.Sprint(" from ", route.Sources)
+	}
+	return text
+}
+
+func hints(zone, node string) *discoveryv1.EndpointHints {
+	h := &discoveryv1.EndpointHints{ForZones: []discoveryv1.ForZone{{Name: zone}}}
+	if node != "" {
+		h.ForNodes = []discoveryv1.ForNode{{Name: node}}
+	}
+	return h
 }
 
 func TestRoutes(t *testing.T) {
@@ -56,7 +78,23 @@ func TestRoutes(t *testing.T) {
 		}, "10.96.0.5:80 " + both + "; [fd00:96::5]:80 []"},
 		"local node port": {func(s *corev1.Service, _ *slice) {
 			s.Spec.Ports[0].NodePort, s.Spec.ExternalTrafficPolicy = 30080, corev1.ServiceExternalTrafficPolicyLocal
-		}, "10.96.0.5:80 " + both + "; 192.0.2.1:30080 [10.244.0.2:8080]"},
+		}, "10.96.0.5:80 " + both + "; 192.0.2.1:30080 " + both + " outside [10.244.0.2:8080]"},
+		"local terminating before remote": {func(s *corev1.Service, e *slice) {
+			s.Spec.InternalTrafficPolicy, e.Endpoints[0].Conditions = new(corev1.ServiceInternalTrafficPolicyLocal), terminating
+		}, "10.96.0.5:80 [10.244.0.2:8080]"},
+		"nothing local": {func(s *corev1.Service, e *slice) {
+			s.Spec.InternalTrafficPolicy, e.Endpoints[0].NodeName = new(corev1.ServiceInternalTrafficPolicyLocal), nil
+		}, "10.96.0.5:80 drop"},
+		"same zone": {func(_ *corev1.Service, e *slice) {
+			e.Endpoints[0].Hints, e.Endpoints[1].Hints = hints("west", ""), hints("east", "")
+		}, "10.96.0.5:80 [10.244.1.2:8080]"},
+		"same node before same zone": {func(_ *corev1.Service, e *slice) {
+			e.Endpoints[0].Hints, e.Endpoints[1].Hints = hints("east", "here"), hints("east", "there")
+		}, "10.96.0.5:80 [10.244.0.2:8080]"},
+		"other zones before none": {func(_ *corev1.Service, e *slice) {
+			e.Endpoints[0].Hints, e.Endpoints[1].Hints = hints("west", "far"), hints("north", "there")
+		}, "10.96.0.5:80 " + both},
+		"hints on some": {func(_ *corev1.Service, e *slice) { e.Endpoints[0].Hints = hints("east", "") }, "10.96.0.5:80 " + both},
 		"local cluster IP": {func(s *corev1.Service, _ *slice) {
 			s.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)
 		}, "10.96.0.5:80 [10.244.0.2:8080]"},
@@ -68,21 +106,25 @@ func TestRoutes(t *testing.T) {
 			s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.7"}, {IP: "198.51.100.8", IPMode: new(corev1.LoadBalancerIPModeProxy)}}
 		}, "10.96.0.5:80 " + both + "; 198.51.100.7:80 " + both},
 		"load balancer with source ranges": {func(s *corev1.Service, _ *slice) {
-			s.Spec.Type, s.Spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, []string{"203.0.113.0/24"}
+			s.Spec.Type, s.Spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, []string{" 203.0.113.9/24", "2001:db8::/32"}
 			s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "198.51.100.7"}}
-		}, "10.96.0.5:80 " + both},
+		}, "10.96.0.5:80 " + both + "; 198.51.100.7:80 " + both + " from [203.0.113.0/24]"},
+		"load balancer on the node, with unreadable ranges": {func(s *corev1.Service, _ *slice) {
+			s.Spec.Type, s.Annotations = corev1.ServiceTypeLoadBalancer, map[string]string{corev1.AnnotationLoadBalancerSourceRangesKey: "all"}
+			s.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "2001:db8::1"}}
+		}, "10.96.0.5:80 " + both + "; 192.0.2.1:80 " + both + " from []"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			service, endpoints := ct.Service("web", "10.96.0.5"), ct.Slice("web-1", "web", "10.244.0.2", "10.244.1.2")
 			endpoints.Endpoints[0].NodeName = new("here")
 			test.change(service, endpoints)
-			c := catalog.New()
+			c := catalog.New(func() {})
 			ct.Put(c, service, endpoints)
 
 			var lines []string
-			for frontend, route := range newTable().Update(c.TakeChanges()) {
+			for frontend, route := range newTable().Update(c.TakeChanges(), nil) {
 				if frontend.Protocol == corev1.ProtocolTCP {
-					lines = append(lines, fmt.Sprint(frontend.Addr, route.Backends))
+					lines = append(lines, fmt.Sprint(frontend.Addr, " ", describe(route)))
 				}
 			}
 			slices.Sort(lines)
@@ -96,7 +138,7 @@ func TestRoutes(t *testing.T) {
 func TestChangesAddUpToAFullRendering(t *testing.T) {
 	names := rapid.SampledFrom([]string{"a", "b", "c"})
 	rapid.Check(t, func(t *rapid.T) {
-		c, table, applied := catalog.New(), newTable(), proxy.Routes{}
+		c, table, applied := catalog.New(func() {}), newTable(), proxy.Routes{}
 		services, endpoints := map[string]*corev1.Service{}, map[string]*discoveryv1.EndpointSlice{}
 		key := func(name string) catalog.Key { return catalog.Key{Namespace: ct.Namespace, Name: name} }
 
@@ -131,7 +173,7 @@ func TestChangesAddUpToAFullRendering(t *testing.T) {
 				c.SetSlice(key(name), nil)
 			},
 			"sync": func(t *rapid.T) {
-				for frontend, route := range table.Update(c.TakeChanges()) {
+				for frontend, route := range table.Update(c.TakeChanges(), nil) {
 					if route.Equal(applied[frontend]) {
 						t.Fatalf("the change to %v changes nothing", frontend)
 					}
@@ -139,12 +181,12 @@ func TestChangesAddUpToAFullRendering(t *testing.T) {
 						delete(applied, frontend)
 					}
 				}
-				fresh := catalog.New()
+				fresh := catalog.New(func() {})
 				for _, service := range services {
 					ct.Put(fresh, service)
 				}
 				ct.Put(fresh, nil, slices.Collect(maps.Values(endpoints))...)
-				want := newTable().Update(fresh.TakeChanges())
+				want := newTable().Update(fresh.TakeChanges(), nil)
 				if !maps.EqualFunc(applied, want, (*proxy.Route).Equal) || !maps.EqualFunc(table.Routes(), want, (*proxy.Route).Equal) {
 					t.Fatalf("the changes add up to %v and the table holds %v, want %v", applied, table.Routes(), want)
 				}

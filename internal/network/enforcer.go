@@ -1,0 +1,180 @@
+//go:build linux
+
+package network
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/proa-project/proa/internal/network/catalog"
+	"github.com/proa-project/proa/internal/network/nft"
+	"github.com/proa-project/proa/internal/network/policy"
+	"github.com/proa-project/proa/internal/network/proxy"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// admitPatience bounds the wait for a new pod to show in the watch. After that
+// it starts cut off, until it does.
+const admitPatience = 5 * time.Second
+
+// An enforcer carries NetworkPolicy to the kernel. It watches pods and
+// namespaces, and has rules, only while there is a policy.
+type enforcer struct {
+	n       *Network
+	loop    *loop
+	list    *sink[*networkingv1.NetworkPolicy]
+	install func(nft.PolicyHost, *policy.Plan, func()) (*nft.Policies, error)
+	damaged atomic.Bool // another program has changed the rules
+
+	mu    sync.Mutex // guards state
+	state *policy.State
+
+	// These belong to the loop.
+	host    nft.PolicyHost
+	rules   *nft.Policies
+	unwatch func() // nil unless pods are watched
+	clean   bool   // the kernel is known to have no rules
+	warned  sets.Set[types.UID]
+}
+
+func newEnforcer(n *Network) *enforcer {
+	e := &enforcer{n: n, loop: newLoop(n.stopped), install: nft.InstallPolicies, state: policy.NewState(n.config.NodeName)}
+	e.list = stateSink(e, e.state.SetPolicy, e.state.PolicyKeys)
+	return e
+}
+
+func stateSink[T metav1.Object](e *enforcer, set func(catalog.Key, T) bool, keys func() []catalog.Key) *sink[T] {
+	return newSink(func(key catalog.Key, object T) {
+		if locked(e, func() bool { return set(key, object) }) {
+			e.loop.poke()
+		}
+	}, func() []catalog.Key { return locked(e, keys) })
+}
+
+func locked[T any](e *enforcer, f func() T) T {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return f()
+}
+
+func (e *enforcer) watch(ctx context.Context) {
+	e.list.follow(ctx, e.n.config.Client.NetworkingV1().RESTClient(), "networkpolicies", fields.Everything())
+}
+
+// admit waits until the rules know a pod's addresses.
+func (e *enforcer) admit(ctx context.Context, sandbox runtime.SandboxConfig, addrs []netip.Addr) error {
+	e.mu.Lock()
+	e.state.Attach(sandbox.UID, catalog.Key{Namespace: sandbox.Namespace, Name: sandbox.Name}, addrs)
+	e.mu.Unlock()
+	known := func() bool { return locked(e, func() bool { return e.state.Knows(sandbox.UID) }) }
+	if err := e.loop.settleWhen(ctx, e.n.clock.NewTimer(admitPatience), known); err != nil {
+		return fmt.Errorf("wait for the pod's network policies: %w", err)
+	}
+	return nil
+}
+
+func (e *enforcer) release(uid types.UID) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.state.Detach(uid)
+	e.loop.poke()
+}
+
+func (e *enforcer) run(ctx context.Context, ranges []proxy.Ranges, resolvers []netip.AddrPort) error {
+	if !e.n.view.routed {
+		return nft.RemovePolicies()
+	}
+	e.host = nft.PolicyHost{Ranges: ranges, Resolvers: resolvers, PodLinks: proxy.PodLinkPrefix}
+	if e.n.config.Attacher == AttachRuntime {
+		e.host.PodLinks = "veth" // as the standard plugins name them
+	}
+	if !await(ctx, e.list.listed) {
+		return nil
+	}
+	defer e.rest()
+	return e.loop.run(ctx, e.n.clock, e.n.config.Log, "Network policies are out of date on this node", e.step)
+}
+
+func (e *enforcer) step(ctx context.Context) (err error) {
+	if !locked(e, e.state.HasPolicies) {
+		if e.rest(); !e.clean {
+			err = nft.RemovePolicies()
+			e.clean = err == nil
+		}
+		return err
+	}
+	if e.unwatch == nil && !e.watchPods(ctx) {
+		return ctx.Err()
+	}
+	plan := locked(e, func() *policy.Plan { return e.state.Plan(e.n.dnsAddresses()) })
+	if e.rules != nil && !e.damaged.Swap(false) && e.rules.Update(plan) == nil {
+		return nil
+	}
+	e.forgetRules()
+	e.clean = false
+	e.rules, err = e.install(e.host, plan, func() {
+		e.damaged.Store(true)
+		e.loop.poke()
+	})
+	if err != nil {
+		e.warnAll(err)
+		if e.n.config.ProxyMode == ProxyIPTables {
+			return nil // A host without nftables runs its pods all the same.
+		}
+	}
+	return err
+}
+
+// watchPods returns once pods and namespaces are listed, or ctx has ended.
+func (e *enforcer) watchPods(ctx context.Context) bool {
+	api := e.n.config.Client.CoreV1().RESTClient()
+	pods, namespaces := stateSink(e, e.state.SetPod, e.state.PodKeys), stateSink(e, e.state.SetNamespace, e.state.NamespaceKeys)
+	ctx, cancel := context.WithCancel(ctx)
+	var watches sync.WaitGroup
+	watches.Go(func() { pods.follow(ctx, api, "pods", fields.Everything()) })
+	watches.Go(func() { namespaces.follow(ctx, api, "namespaces", fields.Everything()) })
+	e.unwatch = func() {
+		cancel()
+		watches.Wait()
+	}
+	return await(ctx, pods.listed, namespaces.listed)
+}
+
+func (e *enforcer) warnAll(err error) {
+	warned := sets.New[types.UID]()
+	for _, p := range locked(e, e.state.Policies) {
+		if warned.Insert(p.UID); !e.warned.Has(p.UID) {
+			e.n.warn(p, "NotEnforced", "Node %s does not enforce this policy, for which it needs nftables: %v", e.n.config.NodeName, err)
+		}
+	}
+	e.warned = warned
+}
+
+// rest lets go of all that only policies need. The rules stay in the kernel.
+func (e *enforcer) rest() {
+	e.forgetRules()
+	if e.unwatch != nil {
+		e.unwatch()
+		e.unwatch = nil
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.state.ForgetPods()
+	}
+}
+
+func (e *enforcer) forgetRules() {
+	if e.rules != nil {
+		e.rules.Close()
+		e.rules = nil
+	}
+}

@@ -1,0 +1,110 @@
+//go:build linux
+
+package nft
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/proa-project/proa/internal/network/proxy"
+)
+
+// maxStickyClients bounds the clients that one backend remembers.
+const maxStickyClients = 1 << 16
+
+func pickerName(backends int) string {
+	if backends == 0 {
+		return chainRefuse
+	}
+	return fmt.Sprintf("pick-%d", backends)
+}
+
+func pickerElement(backends int) nftables.SetElement {
+	return nftables.SetElement{Key: hostUint32(uint32(backends)), VerdictData: &expr.Verdict{Kind: expr.VerdictGoto, Chain: pickerName(backends)}}
+}
+
+func (t *table) addPicker(backends int) {
+	chain := t.addChain(pickerName(backends))
+	t.rule(chain, setMark(serviceMark))
+	t.rule(chain, t.loadFrontend(), random(backends, t.afterAddr()+2), lookUp(t.backends, reg), t.dnat())
+	// Only a packet that races with a commit gets here. Its sender will try again.
+	t.rule(chain, drop())
+}
+
+// ownName names something of a frontend's own.
+func ownName(kind string, f proxy.Frontend) string {
+	return kind + "-" + strings.ToLower(string(f.Protocol)) + "-" + identifier(f.Addr)
+}
+
+// identifier spells an address with characters that nft accepts in a name.
+func identifier(addr netip.AddrPort) string {
+	return fmt.Sprintf("%s-%d", strings.ReplaceAll(addr.Addr().String(), ":", "_"), addr.Port())
+}
+
+// clients is the set of a frontend's clients that stick to one backend.
+func (t *table) clients(f proxy.Frontend, backend netip.AddrPort) *nftables.Set {
+	set := t.set(ownName("sticky", f)+"-"+identifier(backend), t.addrType)
+	set.Dynamic, set.HasTimeout, set.Size = true, true, maxStickyClients
+	return set
+}
+
+// fillChains makes or rewrites a layout's own chains, each before those that lead to it.
+func (t *table) fillChains(f proxy.Frontend, route *proxy.Route, l layout) {
+	fresh := func(name string) *nftables.Chain {
+		chain := t.addChain(name)
+		t.conn.FlushChain(chain)
+		return chain
+	}
+	if l.owns(l.main) {
+		chain := fresh(l.main)
+		t.rule(chain, setMark(serviceMark))
+		t.addChoice(chain, f, route)
+	}
+	if l.owns(l.outside) {
+		t.addChoice(fresh(l.outside), f, route.Outside)
+	}
+	if l.entry != l.main {
+		t.addGate(fresh(l.entry), route, l)
+	}
+}
+
+// addChoice picks a backend rule by rule.
+func (t *table) addChoice(chain *nftables.Chain, f proxy.Frontend, route *proxy.Route) {
+	remember := func(netip.AddrPort) clause { return nil }
+	if route.Affinity > 0 {
+		remember = func(backend netip.AddrPort) clause { return t.remember(t.clients(f, backend), route.Affinity) }
+		for _, backend := range route.Backends {
+			t.rule(chain, t.loadAddr(t.source, reg), in(t.clients(f, backend)), remember(backend), t.dnatTo(backend))
+		}
+	}
+	for i, backend := range route.Backends {
+		t.rule(chain, oneIn(len(route.Backends)-i), remember(backend), t.dnatTo(backend))
+	}
+	// A client that finds no room in a set is served all the same.
+	t.rule(chain, t.dnatTo(route.Backends[0]))
+}
+
+// addGate sorts clients by their address.
+func (t *table) addGate(chain *nftables.Chain, route *proxy.Route, l layout) {
+	admitted := []clause{nil}
+	if route.Restricted {
+		admitted = nil
+		for _, source := range route.Sources {
+			admitted = append(admitted, t.inside(t.source, source))
+		}
+	}
+	for _, client := range admitted {
+		if route.Outside == nil {
+			t.rule(chain, client, goTo(l.main))
+			continue
+		}
+		t.rule(chain, client, t.inside(t.source, t.ranges.Cluster), goTo(l.main))
+		t.rule(chain, client, isOwn(true), goTo(l.main))
+		t.rule(chain, client, goTo(l.outside))
+	}
+	t.rule(chain, drop())
+}
