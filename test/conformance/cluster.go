@@ -7,6 +7,10 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -35,32 +39,76 @@ func installProa(ctx context.Context, program string, work workDir) error {
 	return os.WriteFile(work.path("kubectl"), []byte("#!/bin/sh\nexec \"${0%/*}/proa\" kubectl \"$@\"\n"), 0o755)
 }
 
-// A cluster is a running `proa up`.
+// A cluster is `proa up`, and `proa agent` in a second network namespace.
 type cluster struct {
 	work workDir
-	// alive ends when Proa does, with the reason as its cause.
-	alive     context.Context
+	// alive ends when either program does, with the reason as its cause.
+	alive context.Context
+	died  context.CancelCauseFunc
+	// wanted ends to stop the programs.
+	wanted    context.Context
 	terminate context.CancelFunc
+	running   sync.WaitGroup
 }
 
-func startCluster(work workDir, mirrors []string, logFile *os.File) (*cluster, error) {
-	args := []string{"up", "--data-dir", work.path("data"), "--log-level", "info"}
+// A machine is where a node runs.
+type machine struct {
+	name, address string
+	enter         []string // the command that runs another there
+}
+
+// The machines are the two ends of one link.
+var machines = [2]machine{
+	{name: "node-1", address: "198.51.100.1"},
+	{name: "node-2", address: "198.51.100.2", enter: []string{"nsenter", "--net=/run/netns/node-2"}},
+}
+
+func newCluster(work workDir) *cluster {
+	c := &cluster{work: work}
+	c.alive, c.died = context.WithCancelCause(context.Background())
+	c.wanted, c.terminate = context.WithCancel(context.Background())
+	return c
+}
+
+// proa returns a command for a machine's data folder.
+func (c *cluster) proa(ctx context.Context, m machine, verb string, args ...string) *exec.Cmd {
+	line := slices.Concat(m.enter, []string{c.work.path("proa"), verb, "--data-dir", c.work.path(m.name)}, args)
+	return gently(exec.CommandContext(ctx, line[0], line[1:]...))
+}
+
+// start returns once both nodes are ready.
+func (c *cluster) start(ctx context.Context, o *options, mirrors []string) error {
+	flags := strings.Fields(o.nodeFlags)
 	for _, mirror := range mirrors {
-		args = append(args, "--registry-mirror", mirror)
+		flags = append(flags, "--registry-mirror", mirror)
 	}
-	wanted, terminate := context.WithCancel(context.Background())
-	cmd := gently(exec.CommandContext(wanted, work.path("proa"), args...))
+	server := slices.Concat([]string{"--listen", "0.0.0.0:6443"}, flags, strings.Fields(o.serverFlags))
+	if err := c.run(ctx, o, machines[0], "up", server); err != nil {
+		return err
+	}
+	token, err := output(c.proa(ctx, machines[0], "token"))
+	if err != nil {
+		return err
+	}
+	return c.run(ctx, o, machines[1], "agent", append(flags, "--server", "https://"+machines[0].address+":6443", "--token", string(token)))
+}
+
+func (c *cluster) run(ctx context.Context, o *options, m machine, verb string, flags []string) error {
+	logFile, err := os.Create(filepath.Join(o.results, m.name+".log"))
+	if err != nil {
+		return err
+	}
+	defer logFile.Close()
+	cmd := c.proa(c.wanted, m, verb, append(flags, "--log-level", "info", "--node-name", m.name, "--node-ip", m.address)...)
 	cmd.Stdout, cmd.Stderr = logFile, logFile
 	if err := cmd.Start(); err != nil {
-		terminate()
-		return nil, err
+		return err
 	}
-	alive, died := context.WithCancelCause(context.Background())
-	go func() {
+	c.running.Go(func() {
 		_ = cmd.Wait() // ProcessState says the same, and covers a clean exit too.
-		died(fmt.Errorf("Proa stopped (%v): see %s", cmd.ProcessState, logFile.Name()))
-	}()
-	return &cluster{work: work, alive: alive, terminate: terminate}, nil
+		c.died(fmt.Errorf("Proa stopped (%v): see %s", cmd.ProcessState, logFile.Name()))
+	})
+	return c.awaitNode(ctx, m.name)
 }
 
 // gently gives cmd time to end in order when its context ends.
@@ -70,7 +118,7 @@ func gently(cmd *exec.Cmd) *exec.Cmd {
 	return cmd
 }
 
-func (c *cluster) kubeconfig() string { return c.work.path("data/kubeconfig") }
+func (c *cluster) kubeconfig() string { return c.work.path(machines[0].name + "/kubeconfig") }
 
 // environ keeps clients away from the user's own cluster, settings and proxy.
 func (c *cluster) environ() []string {
@@ -82,16 +130,16 @@ func (c *cluster) environ() []string {
 	}
 }
 
-func (c *cluster) awaitNode(ctx context.Context) error {
+func (c *cluster) awaitNode(ctx context.Context, name string) error {
 	for deadline := time.Now().Add(startLimit); ; {
-		cmd := exec.CommandContext(ctx, c.work.path("kubectl"), "wait", "nodes", "--all", "--for=condition=Ready", "--timeout=10s")
+		cmd := exec.CommandContext(ctx, c.work.path("kubectl"), "wait", "node", name, "--for=condition=Ready", "--timeout=10s")
 		cmd.Env = c.environ()
 		_, err := output(cmd)
 		if err == nil {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("no node was ready after %v: %w", startLimit, err)
+			return fmt.Errorf("%s was not ready after %v: %w", name, startLimit, err)
 		}
 		select {
 		case <-ctx.Done():
@@ -104,11 +152,14 @@ func (c *cluster) awaitNode(ctx context.Context) error {
 // reset stops Proa and removes what would outlast the namespaces: its cgroups.
 func (c *cluster) reset() error {
 	c.terminate()
-	<-c.alive.Done()
+	c.running.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), startLimit)
 	defer cancel()
-	if _, err := output(exec.CommandContext(ctx, c.work.path("proa"), "reset", "--yes", "--data-dir", c.work.path("data"))); err != nil {
-		return errors.Join(errors.New("the clean-up failed"), err)
+	var errs []error
+	for _, m := range machines {
+		if _, err := output(c.proa(ctx, m, "reset", "--yes")); err != nil {
+			errs = append(errs, fmt.Errorf("the clean-up of %s failed: %w", m.name, err))
+		}
 	}
-	return nil
+	return errors.Join(errs...)
 }

@@ -169,10 +169,10 @@ func (t *testImage) load(cache string) error {
 	return nil
 }
 
-// serveImages starts a registry on loopback, and returns the values for
+// serveImages starts a registry on a local address, and returns the values for
 // --registry-mirror that lead to it.
-func serveImages(ctx context.Context, images []testImage) (mirrors []string, stop func(), err error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func serveImages(ctx context.Context, images []testImage, host string) (mirrors []string, stop func(), err error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -186,7 +186,7 @@ func serveImages(ctx context.Context, images []testImage) (mirrors []string, sto
 			continue
 		}
 		repository := image.ref.Context()
-		local, err := name.NewTag(address + "/" + repository.RepositoryStr() + ":" + image.ref.Identifier())
+		local, err := name.NewTag(address+"/"+repository.RepositoryStr()+":"+image.ref.Identifier(), name.Insecure)
 		if err == nil {
 			err = remote.Write(local, image.content, remote.WithContext(ctx))
 		}

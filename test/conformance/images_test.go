@@ -44,7 +44,7 @@ func TestPulledImagesAreServedWithoutTheirRegistry(t *testing.T) {
 		}
 	}
 
-	mirrors, stop, err := serveImages(t.Context(), images)
+	mirrors, stop, err := serveImages(t.Context(), images, "127.0.0.1")
 	if err != nil {
 		t.Fatal(err)
 	}

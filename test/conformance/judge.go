@@ -15,13 +15,13 @@ import (
 
 // judge runs the chosen specs and reports on them. It runs inside the namespaces.
 func judge(ctx context.Context, o *options, s suite, work workDir) (int, error) {
-	specs, err := listSpecs(ctx, s, work)
+	specs, err := listSpecs(ctx, s, work, o.tag)
 	if err != nil {
 		return 0, err
 	}
 	r := report{total: len(specs), focus: o.focus.String(), skip: o.skip.String()}
 	if specs = slices.DeleteFunc(specs, func(s spec) bool { return !o.selects(s.name) }); len(specs) == 0 {
-		return 0, fmt.Errorf("none of the %d conformance specs matches -focus and -skip", r.total)
+		return 0, fmt.Errorf("none of the %d specs with %s matches -focus and -skip", r.total, o.tag)
 	}
 	earlier, err := loadJUnit(o.with)
 	if err != nil {
@@ -34,24 +34,16 @@ func judge(ctx context.Context, o *options, s suite, work workDir) (int, error) 
 	if r.images, err = chooseImages(ctx, s, o.pull); err != nil {
 		return 0, err
 	}
-	mirrors, stopRegistry, err := serveImages(ctx, r.images)
+	mirrors, stopRegistry, err := serveImages(ctx, r.images, machines[0].address)
 	if err != nil {
 		return 0, err
 	}
 	defer stopRegistry()
 
-	logFile, err := os.Create(filepath.Join(o.results, "proa.log"))
-	if err != nil {
-		return 0, err
-	}
-	defer logFile.Close()
-	c, err := startCluster(work, mirrors, logFile)
-	if err != nil {
-		return 0, err
-	}
-	run := runner{options: o, suite: s, cluster: c, images: r.images}
+	c := newCluster(work)
+	run := runner{options: o, suite: s, cluster: c}
 	var runErr error
-	r.results, runErr = run.all(ctx, specs)
+	r.results, runErr = run.all(ctx, specs, mirrors)
 	r.include(earlier)
 	// The last line printed is the count, so trouble is told before it.
 	trouble := errors.Join(runErr, c.reset(), r.saveJUnit(filepath.Join(o.results, "junit.xml")))
@@ -77,7 +69,7 @@ func judge(ctx context.Context, o *options, s suite, work workDir) (int, error) 
 func clearResults(dir string) error {
 	entries, _ := os.ReadDir(filepath.Join(dir, "specs")) // MkdirAll reports what matters.
 	for _, entry := range entries {
-		if ours, _ := filepath.Match("[0-9][0-9][0-9].log", entry.Name()); ours {
+		if ours, _ := filepath.Match("[0-9][0-9][0-9]*.log", entry.Name()); ours {
 			if err := os.Remove(filepath.Join(dir, "specs", entry.Name())); err != nil {
 				return err
 			}
@@ -91,15 +83,14 @@ type runner struct {
 	*options
 	suite   suite
 	cluster *cluster
-	images  []testImage
 }
 
 // all returns a result for every spec, and why it stopped early if it did.
-func (r *runner) all(ctx context.Context, specs []spec) ([]result, error) {
+func (r *runner) all(ctx context.Context, specs []spec, mirrors []string) ([]result, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(r.cluster.alive, func() { cancel(context.Cause(r.cluster.alive)) })()
-	if err := r.cluster.awaitNode(ctx); err != nil {
+	if err := r.cluster.start(ctx, r.options, mirrors); err != nil {
 		cancel(err)
 	}
 

@@ -27,15 +27,19 @@ const (
 	docPath    = repository + "/docs/conformance.md"
 )
 
+const conformanceTag = "[Conformance]"
+
 type options struct {
-	focus, skip regexp.Regexp
-	procs       int
-	timeout     time.Duration
-	pull        bool
-	writeDoc    bool
-	proa        string
-	results     string
-	with        []string
+	tag                    string
+	nodeFlags, serverFlags string
+	focus, skip            regexp.Regexp
+	procs                  int
+	timeout                time.Duration
+	pull                   bool
+	writeDoc               bool
+	proa                   string
+	results                string
+	with                   []string
 }
 
 func parseOptions() (*options, error) {
@@ -43,6 +47,9 @@ func parseOptions() (*options, error) {
 	all := regexp.MustCompile("")
 	flag.TextVar(&o.focus, "focus", all, "run only the specs whose names match `REGEXP`")
 	flag.TextVar(&o.skip, "skip", all, "leave out the specs whose names match `REGEXP`")
+	flag.StringVar(&o.tag, "tag", conformanceTag, "choose among the suite's specs whose names hold `TEXT`")
+	flag.StringVar(&o.nodeFlags, "node-flags", "", "start both nodes with these `FLAGS`")
+	flag.StringVar(&o.serverFlags, "server-flags", "", "start the control plane with these `FLAGS`")
 	flag.IntVar(&o.procs, "procs", 12, "run `N` specs at once")
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "fail a spec that takes longer than this")
 	flag.BoolVar(&o.pull, "pull", false, "use the real test images where their registries can be reached")
@@ -58,6 +65,8 @@ func parseOptions() (*options, error) {
 	switch {
 	case flag.NArg() > 0:
 		return nil, fmt.Errorf("unexpected argument %q: choose specs with -focus", flag.Arg(0))
+	case o.writeDoc && o.tag != conformanceTag:
+		return nil, errors.New("-write-doc is for the conformance specs: drop -tag")
 	case o.procs < 1 || o.timeout <= 0:
 		return nil, errors.New("-procs and -timeout must be positive")
 	}

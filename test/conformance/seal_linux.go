@@ -21,6 +21,21 @@ link set host0 up
 route add default dev host0
 `
 
+// secondMachine makes the other namespace and the link to it, and secondEnd sets
+// up that side. Its default route leads to a machine that has no way out either.
+const (
+	secondMachine = `netns add node-2
+link add lan0 type veth peer name lan0 netns node-2
+address add 198.51.100.1/24 dev lan0
+link set lan0 up
+`
+	secondEnd = `link set lo up
+address add 198.51.100.2/24 dev lan0
+link set lan0 up
+route add default via 198.51.100.1
+`
+)
+
 func canSeal() error {
 	if os.Geteuid() != 0 {
 		return errors.New("the suite runs containers, which need root")
@@ -52,12 +67,20 @@ func runInit(ctx context.Context) (int, error) {
 			return 0, fmt.Errorf("mount %s: %w", m.target, err)
 		}
 	}
-	ip := exec.CommandContext(ctx, "ip", "-batch", "-")
-	ip.Stdin = strings.NewReader(deadEnd)
-	if _, err := output(ip); err != nil {
+	if err := runIP(ctx, deadEnd+secondMachine); err != nil {
+		return 0, err
+	}
+	if err := runIP(ctx, secondEnd, "-netns", "node-2"); err != nil {
 		return 0, err
 	}
 	return runAgain(ctx, 0, nil)
+}
+
+func runIP(ctx context.Context, commands string, args ...string) error {
+	ip := exec.CommandContext(ctx, "ip", append(args, "-batch", "-")...)
+	ip.Stdin = strings.NewReader(commands)
+	_, err := output(ip)
+	return err
 }
 
 // runAgain reaps every child until the new one ends. It asks that child to stop

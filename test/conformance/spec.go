@@ -68,7 +68,7 @@ func takeReport(path string) (ginkgoReport, error) {
 	return reports[0], os.Remove(path)
 }
 
-func listSpecs(ctx context.Context, s suite, work workDir) ([]spec, error) {
+func listSpecs(ctx context.Context, s suite, work workDir, tag string) ([]spec, error) {
 	path := work.path("specs.json")
 	cmd := exec.CommandContext(ctx, s.program("e2e.test"), "--ginkgo.dry-run", "--ginkgo.json-report="+path)
 	cmd.Env = []string{"HOME=" + string(work)}
@@ -76,13 +76,13 @@ func listSpecs(ctx context.Context, s suite, work workDir) ([]spec, error) {
 		return nil, err
 	}
 	listing, err := takeReport(path)
-	return listing.conformanceSpecs(), err
+	return listing.specsWith(tag), err
 }
 
-func (g ginkgoReport) conformanceSpecs() []spec {
+func (g ginkgoReport) specsWith(tag string) []spec {
 	var specs []spec
 	for _, node := range g.SpecReports {
-		if name := node.name(); node.isSpec() && strings.Contains(name, "[Conformance]") {
+		if name := node.name(); node.isSpec() && strings.Contains(name, tag) {
 			specs = append(specs, spec{
 				name:   name,
 				serial: node.IsSerial || strings.Contains(name, "[Serial]") || strings.Contains(name, "[Disruptive]"),
@@ -129,10 +129,7 @@ func (g ginkgoReport) verdict(name string) (outcome, string) {
 // one runs a spec in a process of its own, since Ginkgo can bound the time of a
 // whole run but not that of each spec in it.
 func (r *runner) one(ctx context.Context, s spec) result {
-	res := result{name: s.name, outcome: notRun, cause: obstacle(s.name, r.images)}
-	if res.cause != "" {
-		return res
-	}
+	res := result{name: s.name, outcome: notRun}
 	if ctx.Err() == nil {
 		start := time.Now()
 		res.log = fmt.Sprintf("specs/%03d.log", s.number)

@@ -3,8 +3,6 @@ package main
 import (
 	"regexp"
 	"testing"
-
-	"github.com/google/go-containerregistry/pkg/name"
 )
 
 func node(kind, text, state, message string) ginkgoNode {
@@ -42,25 +40,12 @@ func TestConformanceSpecs(t *testing.T) {
 		{LeafNodeType: "It", ContainerHierarchyTexts: []string{"[sig-b]", ""}, LeafNodeText: "x (y) [Conformance]"},
 		{LeafNodeType: "It", LeafNodeText: "[sig-a] z [NodeConformance]"},
 		{LeafNodeType: "It", LeafNodeText: "[sig-a] z [Serial] [Conformance]"},
-	}}.conformanceSpecs()
+	}}.specsWith(conformanceTag)
 	if len(specs) != 2 || !specs[0].serial || specs[1].serial || specs[1].number != 2 {
 		t.Fatalf("got %+v", specs)
 	}
 	focus := regexp.MustCompile(specs[1].focus)
 	if text := "e2e [sig-b] x (y) [Conformance]"; !focus.MatchString(text) || focus.MatchString(text+" again") {
 		t.Errorf("%s does not match just %q", focus, text)
-	}
-}
-
-func TestOnlyAMissingImageIsAnObstacle(t *testing.T) {
-	const spec = "[sig-api-machinery] Aggregator Should be able to support the 1.17 Sample API Server using the current Aggregator"
-	for source, blocked := range map[source]bool{missing: true, standIn: false, genuine: false} {
-		images := []testImage{{ref: name.MustParseReference("example.test/etcd:3"), source: source}}
-		if got := obstacle(spec, images); (got != "") != blocked {
-			t.Errorf("source %d: got %q", source, got)
-		}
-		if got := obstacle("another spec", images); got != "" {
-			t.Errorf("source %d: another spec got %q", source, got)
-		}
 	}
 }

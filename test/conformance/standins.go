@@ -32,7 +32,12 @@ func newStandIns(s suite) map[string]recipe {
 		data := newLayer(func(l *layer) { l.file("/data.json", 0o644, fmt.Sprintf("{\n  \"image\": %q\n}\n", picture)) })
 		return stack(v1.Config{Entrypoint: []string{"/agnhost", "test-webserver"}}, busybox, agnhost, data)
 	}
+	server := func(path, name string) recipe {
+		return stack(v1.Config{Entrypoint: []string{path}}, busybox, newLayer(func(l *layer) { l.program(path, s.program(name)) }))
+	}
 	return map[string]recipe{
+		"etcd":              server("/usr/local/bin/etcd", "etcd"),
+		"sample-apiserver":  server("/sample-apiserver", "sample-apiserver"),
 		"agnhost":           stack(v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}, busybox, tools, agnhost),
 		"busybox":           stack(v1.Config{Cmd: []string{"sh"}}, busybox),
 		"glibc-dns-testing": stack(v1.Config{Cmd: []string{"sh"}}, busybox, tools, agnhost),
@@ -79,19 +84,29 @@ func addBusybox(l *layer) {
 	l.file("/etc/passwd", 0o644, "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/home:/bin/false\n")
 	l.file("/etc/group", 0o644, "root:x:0:\nnogroup:x:65534:\n")
 	l.file("/etc/nsswitch.conf", 0o644, "hosts: files dns\n")
-	// Unlike the real image's shell, that of Debian's busybox drops variables with
-	// names such as "data-1", and prefers its own nc and ip to those on the PATH.
-	l.tool("bash", "bash")
-	l.link("/bin/sh", "bash")
 	busybox := l.tool("busybox", "busybox-static")
 	if busybox == "" {
 		return
+	}
+	if !hasStockShell(busybox) {
+		l.tool("bash", "bash")
+		l.link("/bin/sh", "bash")
 	}
 	applets, err := output(exec.Command(busybox, "--list"))
 	l.check(err)
 	for applet := range strings.FieldsSeq(string(applets)) {
 		l.link("/bin/"+applet, "busybox")
 	}
+}
+
+// hasStockShell reports whether a busybox's shell acts as that of the real image.
+// Debian's drops variables with names such as "data-1", and prefers its own nc
+// and ip to those on the PATH.
+func hasStockShell(busybox string) bool {
+	cmd := exec.Command(busybox, "sh", "-c", `"$0" env`, busybox)
+	cmd.Env = []string{"data-1=kept"}
+	variables, err := cmd.Output()
+	return err == nil && strings.Contains(string(variables), "data-1=kept")
 }
 
 func addTools(l *layer) {

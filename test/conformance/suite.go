@@ -51,9 +51,11 @@ func (s suite) build(ctx context.Context) error {
 		name, pkg string
 		verb      []string
 	}{
-		{"e2e.test", "test/e2e", []string{"test", "-c", "-vet=off"}},
-		{"agnhost", "test/images/agnhost", []string{"build"}},
-		{"nonewprivs", "test/images/nonewprivs", []string{"build"}},
+		{"e2e.test", kubernetesModule + "/test/e2e", []string{"test", "-c", "-vet=off"}},
+		{"agnhost", kubernetesModule + "/test/images/agnhost", []string{"build"}},
+		{"nonewprivs", kubernetesModule + "/test/images/nonewprivs", []string{"build"}},
+		{"sample-apiserver", "k8s.io/sample-apiserver", []string{"build"}},
+		{"etcd", "go.etcd.io/etcd/server/v3", []string{"build"}},
 	} {
 		path := s.program(p.name)
 		if _, err := os.Stat(path); err == nil {
@@ -64,7 +66,7 @@ func (s suite) build(ctx context.Context) error {
 			return err
 		}
 		partial := path + ".partial"
-		args := slices.Concat(p.verb, []string{"-mod=mod", "-ldflags", linkFlags(), "-o", partial, kubernetesModule + "/" + p.pkg})
+		args := slices.Concat(p.verb, []string{"-mod=mod", "-ldflags", linkFlags(), "-o", partial, p.pkg})
 		if _, err := goCommand(ctx, module, args...); err != nil {
 			return err
 		}
