@@ -32,6 +32,7 @@ import (
 	"github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/agent/server"
 	"github.com/proa-project/proa/internal/agent/static"
+	"github.com/proa-project/proa/internal/agent/stats"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/version"
 )
@@ -86,6 +87,8 @@ type Config struct {
 	// StaticPodDir, if set, holds manifests of pods that run without the API server.
 	StaticPodDir string
 
+	// Services, if set, look after the machine, and take the place of Devices.
+	Services *Services
 	// Devices, if set, gives pods the devices behind extended resources.
 	Devices Devices
 	// Drain, if set, is called once before the first preStop hook or stop signal of
@@ -103,6 +106,8 @@ type Agent struct {
 	node     lifecycle.Node
 	reporter *node.Reporter
 	events   *events.Recorder
+	meter    *stats.Meter
+	services *services      // nil for none
 	statics  *static.Source // nil without a folder
 	mirrors  *static.Mirrors
 	// watchesNode spares simulated nodes a watch each. They read their Node with each
@@ -129,7 +134,7 @@ func New(config Config) (*Agent, error) {
 	machine, err := host.New(host.Config{
 		Client: config.Client.CoreV1(), Certificates: config.Client.CertificatesV1(), Runtime: config.Runtime, Dir: config.Dir,
 		RuntimeClasses: config.Client.NodeV1().RuntimeClasses(), SeccompDir: cmp.Or(config.SeccompDir, filepath.Join(config.Dir, "seccomp")),
-		Addresses: config.Addresses, Capacity: config.Capacity, Reserved: config.Reserved,
+		Addresses: config.Addresses, Capacity: config.Capacity, Reserve: config.reserve,
 		ClusterDNS: config.ClusterDNS, ClusterDomain: config.ClusterDomain, ResolvConf: config.ResolvConf,
 		Clock: config.Clock, Log: config.Log,
 	})
@@ -141,6 +146,9 @@ func New(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a.watchesNode = true
+	if config.Services != nil {
+		return a, a.addServices(machine)
+	}
 	return a, nil
 }
 
@@ -179,9 +187,10 @@ func newAgent(config Config, h podHost) (*Agent, error) {
 		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Clock, config.Log),
 		reporter: node.NewReporter(node.Description{
 			Name: config.NodeName, Labels: config.Labels, Taints: config.Taints, Addresses: config.Addresses, Port: config.Port,
-			Capacity: capacity, Reserved: config.Reserved, Info: info, Handlers: rt.Handlers, Features: declaredFeatures,
+			Capacity: capacity, Reserved: config.reserve(capacity), Info: info, Handlers: rt.Handlers, Features: declaredFeatures,
 		}, config.Client.CoreV1().Nodes(), config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease), config.Clock, config.Log),
 	}
+	a.meter = a.newMeter(nil)
 	a.reporter.SetImages(func(ctx context.Context) ([]corev1.ContainerImage, error) {
 		images, err := config.Runtime.Images(ctx)
 		return node.Images(images), err
@@ -205,6 +214,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 
 	var background sync.WaitGroup
+	if a.services != nil {
+		background.Go(func() { a.runServices(ctx) })
+	}
 	if a.statics != nil {
 		background.Go(func() { a.statics.Run(ctx) })
 	}
@@ -229,8 +241,14 @@ func (a *Agent) Run(ctx context.Context) error {
 // Reporter returns what keeps the node's status, for others to add to it.
 func (a *Agent) Reporter() *node.Reporter { return a.reporter }
 
-// Handler returns the node's HTTP routes: logs, exec, /pods and /healthz. They
+// Handler returns the node's HTTP routes: logs, streams, metrics and health. They
 // give full access to every container, so serve them behind authentication.
 func (a *Agent) Handler() http.Handler {
-	return server.New(a.config.Runtime, a.pods, a.config.Clock)
+	// Most simulated nodes are never asked, and routes take kilobytes.
+	routes := sync.OnceValue(func() http.Handler {
+		mux := server.New(a.config.Runtime, a.pods, a.config.Clock)
+		a.meter.Register(mux)
+		return mux
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { routes().ServeHTTP(w, r) })
 }

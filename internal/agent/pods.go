@@ -83,6 +83,9 @@ func (a *Agent) leftovers(ctx context.Context) (map[types.UID]*corev1.Pod, error
 	if err != nil {
 		return nil, err
 	}
+	if a.services != nil {
+		uids = append(uids, a.services.devices.Holders()...)
+	}
 	observed, err := a.config.Runtime.Pods(ctx)
 	if err != nil {
 		return nil, err

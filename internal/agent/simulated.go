@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/proa-project/proa/internal/agent/host"
+	"github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/simulated"
@@ -41,17 +42,11 @@ func NewScripted(config Config, script Script) (*Agent, error) {
 }
 
 func (c *Config) podCIDRs(ctx context.Context) ([]netip.Prefix, error) {
-	node, err := c.Client.CoreV1().Nodes().Get(ctx, c.NodeName, metav1.GetOptions{})
+	stored, err := c.Client.CoreV1().Nodes().Get(ctx, c.NodeName, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	prefixes := make([]netip.Prefix, len(node.Spec.PodCIDRs))
-	for i, cidr := range node.Spec.PodCIDRs {
-		if prefixes[i], err = netip.ParsePrefix(cidr); err != nil {
-			return nil, err
-		}
-	}
-	return prefixes, nil
+	return node.PodRanges(stored)
 }
 
 // simulatedHost is a podHost on which every volume mounts and every probe and hook passes.

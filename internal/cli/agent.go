@@ -120,5 +120,5 @@ func (f *agentFlags) check(cmd *cobra.Command) (token *join.Token, err error) {
 		return nil, fmt.Errorf("an agent runs containers, which need %s", lacking)
 	}
 	// Programs that the node starts inherit its variables.
-	return token, errors.Join(os.Unsetenv(tokenVariable), node.Check(f.node.options))
+	return token, errors.Join(os.Unsetenv(tokenVariable), f.node.check())
 }

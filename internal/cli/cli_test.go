@@ -21,15 +21,17 @@ import (
 // patience bounds each wait for another process.
 const patience = 90 * time.Second
 
+// programs are those that scripts can run. Each is this binary under that name.
+var programs = map[string]func(){
+	"proa":      func() { os.Exit(cli.Main()) },
+	"as-nobody": asNobody,
+}
+
 func TestMain(m *testing.M) {
-	// Scripts run this binary under the commands' names, inside the seal already.
-	if name := filepath.Base(os.Args[0]); name != "proa" && name != "as-nobody" {
+	if programs[filepath.Base(os.Args[0])] == nil { // Programs are inside the seal already.
 		testenv.Seal()
 	}
-	testscript.Main(m, map[string]func(){
-		"proa":      func() { os.Exit(cli.Main()) },
-		"as-nobody": asNobody,
-	})
+	testscript.Main(m, programs)
 }
 
 // asNobody is proa without root.
@@ -79,7 +81,12 @@ func params(t *testing.T, dir string, vars ...string) testscript.Params {
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("KUBECONFIG", filepath.Join(data, "kubeconfig"))
 			// Pods outlive a script that fails.
-			env.Defer(func() { _ = exec.Command("proa", "reset", "--yes", "--data-dir", data).Run() })
+			env.Defer(func() {
+				names, _ := filepath.Glob(filepath.Join(env.WorkDir, "*", "node", "name"))
+				for _, name := range names {
+					_ = exec.Command("proa", "reset", "--yes", "--data-dir", filepath.Dir(filepath.Dir(name))).Run()
+				}
+			})
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

@@ -41,7 +41,7 @@ func up(cmd *cobra.Command, server *serveFlags, local *nodeFlags) error {
 			return p.simulate(ctx, 1)
 		})
 	}
-	if err := node.Check(local.options); err != nil {
+	if err := local.check(); err != nil {
 		return err
 	}
 	return server.serve(cmd, func(ctx context.Context, p *process) error {

@@ -1,5 +1,5 @@
-// Package node puts a node together from its parts: the agent, the built-in
-// runtime with its images, and the network. It reaches the server only through
+// Package node puts a node together from its parts: the agent, a runtime
+// with its images, and the network. It reaches the server only through
 // the client configurations that it is given.
 package node
 
@@ -50,6 +50,11 @@ func (l layout) name() string    { return filepath.Join(string(l), "name") }
 func (l layout) agent() string   { return filepath.Join(string(l), "agent") }
 func (l layout) runtime() string { return filepath.Join(string(l), "runtime") }
 func (l layout) network() string { return filepath.Join(string(l), "network") }
+func (l layout) cri() string     { return filepath.Join(string(l), "cri") }
+func (l layout) kubelet() string { return filepath.Join(string(l), "kubelet") }
+
+// endpoint names the CRI runtime that holds the node's pods, if one does.
+func (l layout) endpoint() string { return filepath.Join(string(l), "cri-endpoint") }
 
 // MembershipDir returns where the node in dir keeps what it got by joining a cluster.
 func MembershipDir(dir string) string { return filepath.Join(dir, "membership") }

@@ -1,13 +1,17 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -15,6 +19,8 @@ import (
 	"github.com/proa-project/proa/internal/agent"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/runtime/builtin"
+	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/cri"
 	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/version"
 )
@@ -22,12 +28,18 @@ import (
 // Node runs pods on this machine.
 type Node struct {
 	network *network.Network
-	runtime *builtin.Runtime
+	runtime closingRuntime
 	agent   *agent.Agent
+	port    *port // nil for none
 }
 
-// Check returns an error that says what to install, if a node needs anything.
-func Check(Options) error { return builtin.Check() }
+// Check returns an error that says what to correct or install, if a node needs anything.
+func Check(o Options) error {
+	if err := o.Validate(); err != nil || o.Runtime.Endpoint != "" {
+		return err
+	}
+	return builtin.Check()
+}
 
 // Open claims the machine's pod network, and adopts the pods that an earlier
 // node left in config.Dir.
@@ -39,56 +51,64 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-func (n *Node) open(ctx context.Context, config Config) error {
-	dir := layout(config.Dir)
+func (n *Node) open(ctx context.Context, config Config) (err error) {
 	addresses, err := config.addresses(config.Cluster.ClusterCIDRs)
 	if err != nil {
 		return err
 	}
-	agentClient, err := agent.NewClient(config.AgentAPI)
-	if err != nil {
+	if n.network, err = openNetwork(config); err != nil {
 		return err
 	}
-	networkClient, err := newNetworkClient(config.NetworkAPI)
-	if err != nil {
+	if n.runtime, err = openRuntime(ctx, config, n.network); err != nil {
 		return err
 	}
-
-	n.network, err = network.New(network.Config{
-		NodeName:     config.Name,
-		Client:       networkClient,
-		Dir:          dir.network(),
-		ClusterCIDRs: config.Cluster.ClusterCIDRs,
-		ServiceCIDRs: config.Cluster.ServiceCIDRs,
-		DNS:          config.Cluster.DNS,
-		Domain:       config.Cluster.Domain,
-		Log:          config.Log,
-	})
-	if err != nil {
+	if n.port, err = openPort(config, addresses[0]); err != nil {
 		return err
 	}
-	n.runtime, err = builtin.Open(ctx, builtin.Config{
-		Dir:        dir.runtime(),
-		Images:     config.Images,
-		Network:    n.network,
-		Supervisor: config.Supervisor,
-		Log:        config.Log,
-	})
-	if err != nil {
-		return err
+	if n.port == nil {
+		config.Port = 0
 	}
-	n.agent, err = agent.New(agent.Config{
-		NodeName:      config.Name,
-		Client:        agentClient,
-		Runtime:       n.runtime,
-		Dir:           dir.agent(),
-		Addresses:     addresses,
-		ClusterDNS:    []netip.Addr{config.Cluster.DNS},
-		ClusterDomain: config.Cluster.Domain,
-		Version:       version.Git,
-		Log:           config.Log,
-	})
+	n.agent, err = n.newAgent(config, addresses)
 	return err
+}
+
+func openNetwork(config Config) (*network.Network, error) {
+	client, err := newNetworkClient(config.NetworkAPI)
+	if err != nil {
+		return nil, err
+	}
+	c, cluster := config.networkConfig(), config.Cluster
+	c.NodeName, c.Client, c.Dir, c.Log = config.Name, client, layout(config.Dir).network(), config.Log
+	c.ClusterCIDRs, c.ServiceCIDRs, c.DNS, c.Domain = cluster.ClusterCIDRs, cluster.ServiceCIDRs, cluster.DNS, cluster.Domain
+	return network.New(c)
+}
+
+func (n *Node) newAgent(config Config, addresses []netip.Addr) (*agent.Agent, error) {
+	client, err := agent.NewClient(config.AgentAPI)
+	if err != nil {
+		return nil, err
+	}
+	policy, err := config.Eviction.Parse()
+	if err != nil {
+		return nil, err
+	}
+	dir := layout(config.Dir)
+	kubeletDir := cmp.Or(config.KubeletDir, dir.kubelet())
+	return agent.New(agent.Config{
+		NodeName: config.Name, Client: client, Runtime: n.runtime, Dir: dir.agent(), Version: version.Git, Log: config.Log,
+		Addresses: addresses, Port: int32(config.Port), Labels: config.Labels, Taints: config.Taints,
+		ClusterDNS: []netip.Addr{config.Cluster.DNS}, ClusterDomain: config.Cluster.Domain, ResolvConf: config.ResolvConf,
+		Capacity: corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(config.MaxPods), resource.DecimalSI)},
+		Reserved: config.Reserved, PodPIDLimit: config.PodPIDLimit,
+		StaticPodDir: config.StaticPodDir, AllowedUnsafeSysctls: config.AllowedUnsafeSysctls,
+		SeccompDir: filepath.Join(kubeletDir, "seccomp"),
+		Drain: func(ctx context.Context, pod *corev1.Pod) {
+			if err := n.network.Drain(ctx, pod); err != nil {
+				config.Log.Info("stopping a pod that may still get connections", "pod", pod.Namespace+"/"+pod.Name, "error", err)
+			}
+		},
+		Services: &agent.Services{Usage: cgroup.MachineUsage, Eviction: policy, PluginDir: kubeletDir, ProblemRules: config.ProblemRules},
+	})
 }
 
 func newNetworkClient(config *rest.Config) (kubernetes.Interface, error) {
@@ -103,10 +123,16 @@ func (n *Node) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.network.Run(ctx) })
 	group.Go(func() error { return n.agent.Run(ctx) })
+	if rt, ok := n.runtime.(*cri.Runtime); ok {
+		group.Go(func() error { attend(ctx, rt, n.agent.Reporter()); return nil })
+	}
+	if n.port != nil {
+		group.Go(func() error { return n.port.serve(ctx, n.Handler()) })
+	}
 	return group.Wait()
 }
 
-// Handler serves logs and exec, without authentication of its own.
+// Handler serves the agent's routes, without authentication of its own.
 func (n *Node) Handler() http.Handler { return n.agent.Handler() }
 
 // Gateway waits for the address at which pods reach this machine.
@@ -114,6 +140,9 @@ func (n *Node) Gateway(ctx context.Context) (netip.Addr, error) { return n.netwo
 
 // Close leaves the pods running and connected. Run must have returned.
 func (n *Node) Close() error {
+	if n.port != nil {
+		_ = n.port.listener.Close() // in case it was never served
+	}
 	if n.network != nil {
 		defer n.network.Close()
 	}
@@ -127,6 +156,9 @@ func (n *Node) Close() error {
 // their cgroups, mounts and network. Their volumes on disk stay.
 func Reset(ctx context.Context, dir string) error {
 	l := layout(dir)
+	if err := resetCRI(ctx, l, ""); err != nil {
+		return err
+	}
 	if err := builtin.Reset(ctx, builtin.Config{Dir: l.runtime()}); err != nil {
 		return fmt.Errorf("stop the pods: %w", err)
 	}

@@ -17,7 +17,7 @@ const internal = "github.com/proa-project/proa/internal/"
 // mayImport says which other folders of internal each may use. The node side
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
-	"cli":     "cluster node join tunnel hostaddr runtime network safefs version",
+	"cli":     "cluster node agent join tunnel hostaddr runtime network safefs version",
 	"cluster": "join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"apiserver":   "join tunnel webhook auth registry kinds store apischema version",

@@ -2,6 +2,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -63,7 +64,7 @@ func (r *Recorder) Record(ctx context.Context, about corev1.ObjectReference, eve
 	}
 	r.serial = max(r.serial+1, now.UnixNano())
 	r.queue = append(r.queue, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: about.Namespace, Name: eventName(about.Name, r.serial)},
+		ObjectMeta:     metav1.ObjectMeta{Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault), Name: eventName(about.Name, r.serial)},
 		InvolvedObject: about,
 		Type:           eventType, Reason: reason, Message: message,
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,

@@ -95,7 +95,7 @@ func TestRealContainers(t *testing.T) {
 	}))
 	meter := stats.New(stats.Config{
 		Runtime: rt, Pods: a.Pods, Clock: clock.RealClock{}, Log: log,
-		Machine: &stats.Machine{Usage: cgroup.MachineUsage, Dir: dir, Volume: must(volume.NewStore(dir)).Source},
+		Machine: &stats.Machine{Usage: cgroup.MachineUsage, Dir: dir, Volumes: must(volume.NewStore(dir)).Paths},
 	})
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)

@@ -32,8 +32,10 @@ type Config struct {
 	SeccompDir     string
 	Dir            string
 
-	Addresses          []netip.Addr
-	Capacity, Reserved corev1.ResourceList
+	Addresses []netip.Addr
+	Capacity  corev1.ResourceList
+	// Reserve returns the part of a capacity that pods do not get. It may be nil.
+	Reserve func(capacity corev1.ResourceList) corev1.ResourceList
 
 	ClusterDNS    []netip.Addr
 	ClusterDomain string
@@ -83,9 +85,13 @@ func New(config Config) (*Host, error) {
 		return nil, fmt.Errorf("measure the machine: %w", err)
 	}
 	maps.Copy(capacity, config.Capacity)
+	var reserved corev1.ResourceList
+	if config.Reserve != nil {
+		reserved = config.Reserve(capacity)
+	}
 
 	h := &Host{
-		config: config, capacity: capacity, allocatable: node.Allocatable(capacity, config.Reserved), info: info, runtime: config.Runtime.Info(),
+		config: config, capacity: capacity, allocatable: node.Allocatable(capacity, reserved), info: info, runtime: config.Runtime.Info(),
 		volumes: volumes, services: newServices(), watches: newWatches(config),
 		credentials: map[types.UID]*credentials{},
 	}

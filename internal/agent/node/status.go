@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -115,4 +116,23 @@ func (d *Description) describe(s *corev1.NodeStatus) {
 			Features: &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: &h.RecursiveReadOnly, UserNamespaces: &h.UserNamespaces},
 		})
 	}
+}
+
+// Ready returns the condition of a node that cannot run pods for a cause, or can if that is nil.
+func Ready(cause error) corev1.NodeCondition {
+	if cause != nil {
+		return corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady", Message: cause.Error()}
+	}
+	return corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "kubelet is posting ready status"}
+}
+
+// PodRanges returns the ranges from which a node's pods get their addresses.
+func PodRanges(node *corev1.Node) (ranges []netip.Prefix, err error) {
+	ranges = make([]netip.Prefix, len(node.Spec.PodCIDRs))
+	for i, cidr := range node.Spec.PodCIDRs {
+		if ranges[i], err = netip.ParsePrefix(cidr); err != nil {
+			return nil, err
+		}
+	}
+	return ranges, nil
 }

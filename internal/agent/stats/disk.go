@@ -75,12 +75,16 @@ func (m *Meter) PodDisk(ctx context.Context, pod *corev1.Pod) (PodDisk, error) {
 			errs = append(errs, fmt.Errorf("container %s: %w", name, err))
 		}
 	}
+	var paths map[string]string
+	if m.config.Machine != nil {
+		paths = m.config.Machine.Volumes(pod)
+	}
 	for i := range pod.Spec.Volumes {
 		spec := &pod.Spec.Volumes[i]
-		if m.config.Machine == nil || spec.HostPath != nil || spec.Image != nil {
+		if paths[spec.Name] == "" {
 			continue
 		}
-		volume, err := m.config.Machine.measure(ctx, pod, spec)
+		volume, err := measureVolume(ctx, pod, spec, paths[spec.Name])
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // it is not set up
 		}
@@ -92,12 +96,8 @@ func (m *Meter) PodDisk(ctx context.Context, pod *corev1.Pod) (PodDisk, error) {
 	return disk, errors.Join(errs...)
 }
 
-func (m *Machine) measure(ctx context.Context, pod *corev1.Pod, spec *corev1.Volume) (Volume, error) {
-	v := Volume{Name: spec.Name, Ephemeral: spec.EmptyDir != nil && spec.EmptyDir.Medium == corev1.StorageMediumDefault}
-	path, _, err := m.Volume(pod.UID, spec)
-	if err != nil {
-		return v, err
-	}
+func measureVolume(ctx context.Context, pod *corev1.Pod, spec *corev1.Volume, path string) (v Volume, err error) {
+	v = Volume{Name: spec.Name, Ephemeral: spec.EmptyDir != nil && spec.EmptyDir.Medium == corev1.StorageMediumDefault}
 	if v.Filesystem, err = readFilesystem(path); err != nil {
 		return v, err
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/runtime"
@@ -36,8 +35,8 @@ type Machine struct {
 	Usage func() (runtime.Usage, error)
 	// Dir is on the file system that holds volumes.
 	Dir string
-	// Volume locates a pod's volume, as volume.Store's Source does.
-	Volume func(types.UID, *corev1.Volume) (path string, readOnly bool, err error)
+	// Volumes returns the folders of a pod's volumes, by name. One without is not measured.
+	Volumes func(*corev1.Pod) map[string]string
 }
 
 // Meter measures one node. It is safe for concurrent use.

@@ -149,8 +149,8 @@ func TestSummaryOfAMachine(t *testing.T) {
 	}
 	f := start(&Machine{
 		Dir: dir, Usage: func() (runtime.Usage, error) { return runtime.Usage{WorkingSetBytes: 9}, nil },
-		Volume: func(_ types.UID, v *corev1.Volume) (string, bool, error) {
-			return filepath.Join(dir, v.Name), false, nil
+		Volumes: func(*corev1.Pod) map[string]string {
+			return map[string]string{"data": filepath.Join(dir, "data"), "unmade": filepath.Join(dir, "unmade")}
 		},
 	}, "web")
 	emptyDir := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}

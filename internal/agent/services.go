@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"context"
+	"path/filepath"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	pluginregistration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/proa-project/proa/internal/agent/device"
+	"github.com/proa-project/proa/internal/agent/eviction"
+	"github.com/proa-project/proa/internal/agent/host"
+	"github.com/proa-project/proa/internal/agent/plugin"
+	"github.com/proa-project/proa/internal/agent/problem"
+	"github.com/proa-project/proa/internal/agent/stats"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// Services configures the parts that look after a real machine.
+type Services struct {
+	// Usage returns what all of the machine's processes use together.
+	Usage    func() (runtime.Usage, error)
+	Eviction eviction.Policy
+	// PluginDir gets the folders device-plugins and plugins_registry.
+	PluginDir string
+	// ProblemRules are files of further rules for the kernel's log.
+	ProblemRules []string
+}
+
+// services are the running parts that Services configures.
+type services struct {
+	eviction *eviction.Manager
+	problems *problem.Detector
+	devices  *device.Manager
+	plugins  plugin.Config
+	ctx      context.Context // of Run, set before any part runs
+}
+
+// reserve returns what the system and the hard thresholds of eviction keep from pods.
+func (c *Config) reserve(capacity corev1.ResourceList) corev1.ResourceList {
+	if c.Services == nil {
+		return c.Reserved
+	}
+	reserved := c.Services.Eviction.Reserved(capacity)
+	for name, amount := range c.Reserved {
+		sum := reserved[name]
+		sum.Add(amount)
+		reserved[name] = sum
+	}
+	return reserved
+}
+
+// addServices has the agent measure its machine, and use its devices.
+func (a *Agent) addServices(machine *host.Host) (err error) {
+	c, s := a.config, &services{}
+	a.meter = a.newMeter(&stats.Machine{Usage: c.Services.Usage, Dir: c.Dir, Volumes: machine.VolumePaths})
+	s.eviction = eviction.New(eviction.Config{
+		Policy: c.Services.Eviction, Runtime: c.Runtime, Meter: a.meter, Pods: a.pods,
+		Evict: a.Evict, SetCondition: a.reporter.SetCondition, Warn: a.warn, ImagesChanged: a.reporter.Changed,
+		Clock: c.Clock, Log: c.Log,
+	})
+	s.problems, err = problem.New(problem.Config{RuleFiles: c.Services.ProblemRules, SetCondition: a.reporter.SetCondition, Warn: a.warn, Log: c.Log})
+	if err != nil {
+		return err
+	}
+	s.devices, err = device.New(device.Config{
+		Dir: filepath.Join(c.Services.PluginDir, "device-plugins"), StateFile: filepath.Join(c.Dir, "devices.json"),
+		SetResource: a.reporter.SetResource, Clock: c.Clock, Log: c.Log,
+	})
+	if err != nil {
+		return err
+	}
+	s.plugins = plugin.Config{
+		Dir:      filepath.Join(c.Services.PluginDir, "plugins_registry"),
+		Handlers: map[string]plugin.Handler{pluginregistration.DevicePlugin: s.devices.Handle},
+		Clock:    c.Clock, Log: c.Log,
+	}
+	a.services, a.config.Devices = s, s.devices
+	return nil
+}
+
+func (a *Agent) newMeter(machine *stats.Machine) *stats.Meter {
+	c := a.config
+	return stats.New(stats.Config{NodeName: c.NodeName, Runtime: c.Runtime, Pods: a.pods, Machine: machine, Clock: c.Clock, Log: c.Log})
+}
+
+// warn records an event about the node. Its name stands for its UID, as `kubectl describe` expects.
+func (a *Agent) warn(reason, message string) {
+	name := a.config.NodeName
+	a.events.Record(a.services.ctx, corev1.ObjectReference{Kind: "Node", Name: name, UID: types.UID(name)}, corev1.EventTypeWarning, reason, message)
+}
+
+// runServices returns when ctx ends. A node runs on without plugins that it cannot meet.
+func (a *Agent) runServices(ctx context.Context) {
+	s := a.services
+	s.ctx = ctx
+	warn := func(err error) {
+		if err != nil && ctx.Err() == nil {
+			a.config.Log.Warn("Plugins cannot reach the node; give it another --kubelet-dir", "error", err)
+		}
+	}
+	var running sync.WaitGroup
+	running.Go(func() { s.eviction.Run(ctx) })
+	running.Go(func() { s.problems.Run(ctx) })
+	running.Go(func() { warn(s.devices.Run(ctx)) })
+	running.Go(func() { warn(plugin.Watch(ctx, s.plugins)) })
+	running.Wait()
+}

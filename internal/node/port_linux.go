@@ -1,0 +1,100 @@
+package node
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/clock"
+
+	"github.com/proa-project/proa/internal/agent/server"
+)
+
+// port serves the agent's routes to monitoring, such as metrics-server. The
+// control plane has other ways to the node.
+type port struct {
+	listener net.Listener
+	guard    server.GuardConfig
+}
+
+// openPort returns nil for a node that has none. A port that is taken costs a
+// warning, since pods do not need it.
+func openPort(config Config, address netip.Addr) (*port, error) {
+	if config.Port == 0 {
+		return nil, nil
+	}
+	api := rest.CopyConfig(config.AgentAPI)
+	if err := rest.LoadTLSFiles(api); err != nil {
+		return nil, err
+	}
+	roots, err := cert.NewPoolFromBytes(api.CAData)
+	if err != nil {
+		return nil, err
+	}
+	client, err := kubernetes.NewForConfig(config.AgentAPI)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(address, config.Port).String())
+	if err != nil {
+		config.Log.Warn("The node has no port for monitoring; choose another with --node-port", "error", err)
+		return nil, nil
+	}
+	return &port{listener, server.GuardConfig{
+		NodeName: config.Name, ClientCAs: roots,
+		Tokens: client.AuthenticationV1().TokenReviews(), Access: client.AuthorizationV1().SubjectAccessReviews(),
+		Clock: clock.RealClock{}, Log: config.Log,
+	}}, nil
+}
+
+func (p *port) serve(ctx context.Context, routes http.Handler) error {
+	certificate := sync.OnceValues(p.selfSign)
+	s := &http.Server{
+		Handler: server.Guard(p.guard, routes),
+		TLSConfig: &tls.Config{
+			MinVersion: tls.VersionTLS12, ClientAuth: tls.RequestClientCert,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
+		},
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          slog.NewLogLogger(p.guard.Log.Handler(), slog.LevelInfo),
+	}
+	defer context.AfterFunc(ctx, func() { _ = s.Close() })()
+	if err := s.ServeTLS(p.listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// selfSign makes the port's certificate. One from the cluster's CA, for an
+// address of the node's own choosing, would let a node pose as the server.
+func (p *port) selfSign() (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	template := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: p.guard.NodeName},
+		DNSNames: []string{p.guard.NodeName}, IPAddresses: []net.IP{p.listener.Addr().(*net.TCPAddr).IP},
+		NotBefore: now.Add(-time.Hour), NotAfter: now.AddDate(10, 0, 0), // the key never leaves this process
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
+}

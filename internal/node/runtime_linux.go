@@ -1,0 +1,115 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	agentnode "github.com/proa-project/proa/internal/agent/node"
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/builtin"
+	"github.com/proa-project/proa/internal/runtime/cri"
+)
+
+// runtimeCheck is how often a healthy CRI runtime is asked whether it still is.
+const runtimeCheck = 10 * time.Second
+
+type closingRuntime interface {
+	runtime.Runtime
+	io.Closer
+}
+
+// openRuntime first ends the pods that the node ran in another runtime, which
+// nothing would look after.
+func openRuntime(ctx context.Context, config Config, network runtime.Network) (closingRuntime, error) {
+	dir, o := layout(config.Dir), config.Runtime
+	if err := resetCRI(ctx, dir, o.Endpoint); err != nil {
+		return nil, err
+	}
+	if o.Endpoint == "" {
+		return opened(builtin.Open(ctx, builtin.Config{
+			Dir: dir.runtime(), Images: config.Images, Network: network, Supervisor: config.Supervisor,
+			CgroupDriver: o.CgroupDriver, Handlers: o.Handlers, Log: config.Log,
+			Logs: builtin.Logs{Dir: config.LogDir, FileBytes: o.LogFileSize.Value(), Files: int(o.LogFiles)},
+		}))
+	}
+
+	if err := builtin.Reset(ctx, builtin.Config{Dir: dir.runtime()}); err != nil {
+		return nil, fmt.Errorf("stop the pods of the built-in runtime: %w", err)
+	}
+	rt, err := cri.Open(ctx, cri.Config{
+		Endpoint: o.Endpoint, Dir: dir.cri(), VolumeDir: dir.agent(), CgroupDriver: o.CgroupDriver, Log: config.Log,
+		LogDir: config.LogDir, LogSegmentBytes: o.LogFileSize.Value(), LogSegments: int(o.LogFiles),
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(dir.endpoint(), []byte(o.Endpoint), 0o600); err != nil {
+		return nil, errors.Join(err, rt.Close())
+	}
+	return rt, nil
+}
+
+// opened keeps a nil pointer out of the interface.
+func opened(rt *builtin.Runtime, err error) (closingRuntime, error) {
+	if err != nil {
+		return nil, err
+	}
+	return rt, nil
+}
+
+// attend tells a CRI runtime the node's pod ranges, and keeps the node's Ready
+// condition in line with the runtime's health, of which the CRI sends no news.
+func attend(ctx context.Context, rt *cri.Runtime, reporter *agentnode.Reporter) {
+	told := false
+	for pause := time.Duration(0); ; {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		bounded, cancel := context.WithTimeout(ctx, runtimeCheck)
+		told = told || tellPodRanges(bounded, rt, reporter)
+		err := rt.Ready(bounded)
+		cancel()
+		if ctx.Err() == nil {
+			reporter.SetCondition(agentnode.Ready(err))
+		}
+		if pause = runtimeCheck; err != nil || !told {
+			pause = time.Second
+		}
+	}
+}
+
+func tellPodRanges(ctx context.Context, rt *cri.Runtime, reporter *agentnode.Reporter) (told bool) {
+	node, err := reporter.Nodes.Get(ctx, reporter.Name, metav1.GetOptions{})
+	if err != nil {
+		return false
+	}
+	ranges, err := agentnode.PodRanges(node)
+	return err == nil && len(ranges) > 0 && rt.SetPodCIDRs(ctx, ranges) == nil
+}
+
+// resetCRI removes the node's pods from the CRI runtime that it last used, unless that is keep.
+func resetCRI(ctx context.Context, dir layout, keep string) error {
+	last, err := os.ReadFile(dir.endpoint())
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && string(last) == keep) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	rt, err := cri.Open(ctx, cri.Config{Endpoint: string(last), Dir: dir.cri()})
+	if err == nil {
+		err = errors.Join(rt.Reset(ctx), rt.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("stop the pods in %s (%w): start that runtime, or delete %s if it is gone", last, err, dir.endpoint())
+	}
+	return os.Remove(dir.endpoint())
+}
