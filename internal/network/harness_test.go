@@ -87,11 +87,11 @@ func startNode(t *testing.T, options ...option) *testNode {
 func inMode(mode ProxyMode) option { return func(n *Network) { n.config.ProxyMode = mode } }
 
 // inBothModes runs a test on a node in each proxy mode.
-func inBothModes(t *testing.T, test func(*testing.T, *testNode)) {
-	t.Run("nftables", func(t *testing.T) { test(t, startNode(t)) })
+func inBothModes(t *testing.T, test func(*testing.T, *testNode), options ...option) {
+	t.Run("nftables", func(t *testing.T) { test(t, startNode(t, options...)) })
 	t.Run("iptables", func(t *testing.T) {
 		iptablestest.UseBackend(t, "legacy")
-		test(t, startNode(t, inMode(ProxyIPTables)))
+		test(t, startNode(t, append(options, inMode(ProxyIPTables))...))
 	})
 }
 

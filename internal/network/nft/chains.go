@@ -4,11 +4,12 @@ package nft
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 
 	"github.com/proa-project/proa/internal/network/proxy"
 )
@@ -16,23 +17,30 @@ import (
 // maxStickyClients bounds the clients that one backend remembers.
 const maxStickyClients = 1 << 16
 
-func pickerName(backends int) string {
-	if backends == 0 {
-		return chainRefuse
+// withSize is the set of the frontends that pick among so many backends.
+func (t *table) withSize(backends int) *nftables.Set {
+	return t.set(fmt.Sprint("with-", backends), t.served.KeyType)
+}
+
+// fillPick makes or rewrites the chain pick. One backend needs no set, and so
+// the first also takes a packet that races with a change of size.
+func (t *table) fillPick() {
+	chain := t.freshChain(chainPick)
+	pick := func(n int) clause {
+		return slices.Concat(t.loadFrontend(), random(n, t.afterAddr()+2), lookUp(t.backends, reg), t.dnat())
 	}
-	return fmt.Sprintf("pick-%d", backends)
-}
-
-func pickerElement(backends int) nftables.SetElement {
-	return nftables.SetElement{Key: hostUint32(uint32(backends)), VerdictData: &expr.Verdict{Kind: expr.VerdictGoto, Chain: pickerName(backends)}}
-}
-
-func (t *table) addPicker(backends int) {
-	chain := t.addChain(pickerName(backends))
 	t.rule(chain, setMark(serviceMark))
-	t.rule(chain, t.loadFrontend(), random(backends, t.afterAddr()+2), lookUp(t.backends, reg), t.dnat())
-	// Only a packet that races with a commit gets here. Its sender will try again.
-	t.rule(chain, drop())
+	for _, n := range slices.Sorted(maps.Keys(t.sizeUsers.users)) {
+		t.rule(chain, t.loadFrontend(), in(t.withSize(n)), pick(n))
+	}
+	t.rule(chain, pick(1))
+	t.rule(chain, drop()) // Its sender will try again.
+}
+
+func (t *table) freshChain(name string) *nftables.Chain {
+	chain := t.addChain(name)
+	t.conn.FlushChain(chain)
+	return chain
 }
 
 // ownName names something of a frontend's own.
@@ -54,21 +62,16 @@ func (t *table) clients(f proxy.Frontend, backend netip.AddrPort) *nftables.Set 
 
 // fillChains makes or rewrites a layout's own chains, each before those that lead to it.
 func (t *table) fillChains(f proxy.Frontend, route *proxy.Route, l layout) {
-	fresh := func(name string) *nftables.Chain {
-		chain := t.addChain(name)
-		t.conn.FlushChain(chain)
-		return chain
-	}
 	if l.owns(l.main) {
-		chain := fresh(l.main)
+		chain := t.freshChain(l.main)
 		t.rule(chain, setMark(serviceMark))
 		t.addChoice(chain, f, route)
 	}
 	if l.owns(l.outside) {
-		t.addChoice(fresh(l.outside), f, route.Outside)
+		t.addChoice(t.freshChain(l.outside), f, route.Outside)
 	}
 	if l.entry != l.main {
-		t.addGate(fresh(l.entry), route, l)
+		t.addGate(t.freshChain(l.entry), route, l)
 	}
 }
 

@@ -3,10 +3,13 @@
 package nft
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"os/exec"
 	"slices"
 	"testing"
 
@@ -50,6 +53,16 @@ func kernelState(conn *nftables.Conn) []string {
 	return lines
 }
 
+// expectNFTCanList guards against rules that the kernel accepts and nft crashes
+// on, which would break that program for the whole host.
+func expectNFTCanList(t *testing.T) {
+	t.Helper()
+	output, err := exec.Command("nft", "list", "ruleset").CombinedOutput()
+	if !errors.Is(err, exec.ErrNotFound) && (err != nil || bytes.Contains(output, []byte("invalid type"))) {
+		t.Fatalf("nft: %v:\n%s", err, output)
+	}
+}
+
 func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 	testenv.RequireRoot(t)
 	conn := must(nftables.New(nftables.AsLasting()))
@@ -69,6 +82,7 @@ func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 			continue
 		}
 		got := kernelState(conn)
+		expectNFTCanList(t)
 		rules.Close()
 		rules = must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 		if want := kernelState(conn); !slices.Equal(got, want) {
@@ -100,4 +114,14 @@ func TestInstallsManyRoutesAtOnce(t *testing.T) {
 		}
 	}
 	t.Errorf("the kernel holds %d backends, want %d", len(keys), count)
+}
+
+func TestRulesUnderAPluginCanBeListed(t *testing.T) {
+	testenv.RequireRoot(t)
+	ranges := proxytest.Ranges()
+	for i := range ranges {
+		ranges[i].Gateway, ranges[i].Pods = netip.Addr{}, ranges[i].Cluster
+	}
+	defer must(Install(ranges, nil, func() {})).Close()
+	expectNFTCanList(t)
 }

@@ -16,6 +16,7 @@ const (
 	tableName      = "proa"
 	chainHostPorts = "host-ports"
 	chainServices  = "services"
+	chainPick      = "pick"
 	chainRefuse    = "refuse"
 	chainDiscard   = "discard"
 )
@@ -26,15 +27,14 @@ type table struct {
 	builder
 	ranges proxy.Ranges
 
-	frontends *nftables.Set // frontend to number of backends
-	pickers   *nftables.Set // number of backends to chain
-	special   *nftables.Set // frontend to chain, for those not in frontends
-	backends  *nftables.Set // frontend and number to backend
-	hostPorts *nftables.Set // frontend to backend
-	hairpins  *nftables.Set // the address of each backend that is a local pod, twice
+	served, refused *nftables.Set // frontends with backends, and without
+	special         *nftables.Set // frontend to chain, for all others
+	backends        *nftables.Set // frontend and number to backend
+	hostPorts       *nftables.Set // frontend to backend
+	hairpins        *nftables.Set // the address of each backend that is a local pod, twice
 
 	routes       proxy.Routes
-	pickerUsers  counter[int]
+	sizeUsers    counter[int]
 	hairpinUsers counter[netip.Addr]
 }
 
@@ -46,8 +46,7 @@ func newTable(conn *nftables.Conn, ranges proxy.Ranges) *table {
 	number := nftables.TypeMark // nft cannot print a bare integer in a key
 	frontend := concat(t.addrType, nftables.TypeInetProto, nftables.TypeInetService)
 	backend := concat(t.addrType, nftables.TypeInetService)
-	t.frontends = t.addMap("frontends", frontend, number)
-	t.pickers = t.addMap("pickers", number, nftables.TypeVerdict)
+	t.served, t.refused = t.addSet(t.set("served", frontend)), t.addSet(t.set("refused", frontend))
 	t.special = t.addMap("special", frontend, nftables.TypeVerdict)
 	t.backends = t.addMap("backends", concat(t.addrType, nftables.TypeInetProto, nftables.TypeInetService, number), backend)
 	t.hostPorts = t.addMap("host-ports", frontend, backend)
@@ -67,7 +66,7 @@ func (t *table) addDispatch() {
 	t.rule(refuse, isProtocol(unix.IPPROTO_TCP), clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
 	t.rule(refuse, clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: t.portUnreachable}})
 	t.rule(t.addChain(chainDiscard), drop())
-	t.edit(t.pickers, edits{add: []nftables.SetElement{pickerElement(0)}})
+	t.fillPick()
 
 	hostPorts := t.addChain(chainHostPorts)
 	t.rule(hostPorts, t.loadFrontend(), lookUp(t.hostPorts, reg), t.dnat())
@@ -75,7 +74,8 @@ func (t *table) addDispatch() {
 
 	services := t.addChain(chainServices)
 	t.rule(services, isOwn(false), verdict(expr.VerdictJump, chainHostPorts))
-	t.rule(services, t.loadFrontend(), lookUp(t.frontends, reg), lookUp(t.pickers, unix.NFT_REG_VERDICT))
+	t.rule(services, t.loadFrontend(), in(t.served), goTo(chainPick))
+	t.rule(services, t.loadFrontend(), in(t.refused), goTo(chainRefuse))
 	t.rule(services, t.loadFrontend(), lookUp(t.special, unix.NFT_REG_VERDICT))
 	if t.ranges.Services.IsValid() {
 		t.rule(services, t.inside(t.dest, t.ranges.Services), goTo(chainRefuse))

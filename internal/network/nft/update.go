@@ -16,10 +16,10 @@ import (
 // A layout is the form that a route takes in the table. The zero value stands
 // for no route.
 type layout struct {
-	// Its value in one of the maps frontends, special and host-ports.
-	size     []byte
-	entry    string
-	hostPort []byte
+	// It is in one of the sets served, refused, special and host-ports.
+	served, refused bool
+	entry           string
+	hostPort        []byte
 
 	main, outside string           // the chains that choose a backend
 	own           []string         // the chains that no other route uses
@@ -36,7 +36,7 @@ func layoutOf(f proxy.Frontend, route *proxy.Route) (l layout) {
 	case f.HostPort:
 		return layout{hostPort: backendValue(route.Backends[0])}
 	case !route.Silent && route.Affinity == 0 && route.Outside == nil && !route.Restricted:
-		return layout{size: hostUint32(uint32(len(route.Backends))), picked: route.Backends}
+		return layout{served: len(route.Backends) > 0, refused: len(route.Backends) == 0, picked: route.Backends}
 	}
 	own := func(kind string) string {
 		l.own = append(l.own, ownName(kind, f))
@@ -55,7 +55,7 @@ func layoutOf(f proxy.Frontend, route *proxy.Route) (l layout) {
 		l.sticky = route.AllBackends()
 	}
 	if route.Affinity == 0 && len(route.Backends) > 0 {
-		l.main, l.picked = pickerName(len(route.Backends)), route.Backends
+		l.main, l.picked = chainPick, route.Backends
 	} else {
 		l.main = chainOf(route, "sticky")
 	}
@@ -70,7 +70,8 @@ func layoutOf(f proxy.Frontend, route *proxy.Route) (l layout) {
 
 // A transaction collects what is queued last, once the chains exist.
 type transaction struct {
-	frontends, pickers, special, backends, hostPorts, hairpins edits
+	served, refused, special, backends, hostPorts, hairpins edits
+	sizes                                                   map[int]edits
 
 	fill         []func()
 	unusedChains []string
@@ -80,20 +81,21 @@ type transaction struct {
 // update queues the commands for those changes that are of the table's family.
 // A chain is made before anything leads to it, and deleted after nothing does.
 func (t *table) update(changes proxy.Routes) {
-	var tx transaction
+	tx := transaction{sizes: map[int]edits{}}
 	for f, route := range changes {
 		if t.ranges.Has(f) {
 			t.change(&tx, f, route)
 		}
 	}
-	needed, unneeded := t.pickerUsers.settle()
+	needed, unneeded := t.sizeUsers.settle()
 	for _, n := range needed {
-		t.addPicker(n)
-		tx.pickers.add = append(tx.pickers.add, pickerElement(n))
+		t.addSet(t.withSize(n))
 	}
 	for _, n := range unneeded {
-		tx.pickers.remove = append(tx.pickers.remove, nftables.SetElement{Key: pickerElement(n).Key})
-		tx.unusedChains = append(tx.unusedChains, pickerName(n))
+		tx.unusedSets = append(tx.unusedSets, t.withSize(n))
+	}
+	if len(needed)+len(unneeded) > 0 {
+		t.fillPick()
 	}
 	for _, fill := range tx.fill {
 		fill()
@@ -103,8 +105,11 @@ func (t *table) update(changes proxy.Routes) {
 
 	t.edit(t.backends, tx.backends)
 	t.edit(t.hairpins, tx.hairpins)
-	t.edit(t.pickers, tx.pickers)
-	t.edit(t.frontends, tx.frontends)
+	for n, e := range tx.sizes {
+		t.edit(t.withSize(n), e)
+	}
+	t.edit(t.served, tx.served)
+	t.edit(t.refused, tx.refused)
 	t.edit(t.special, tx.special)
 	t.edit(t.hostPorts, tx.hostPorts)
 	t.deleteChains(tx.unusedChains)
@@ -123,7 +128,14 @@ func (t *table) change(tx *transaction, f proxy.Frontend, route *proxy.Route) {
 	from, to := layoutOf(f, old), layoutOf(f, route)
 	t.count(old, from, -1)
 	t.count(route, to, +1)
-	tx.frontends.replace(f, from.size, to.size)
+	tx.served.include(f, from.served, to.served)
+	tx.refused.include(f, from.refused, to.refused)
+	for _, n := range []int{len(from.picked), len(to.picked)} {
+		if e := tx.sizes[n]; n > 1 {
+			e.include(f, n == len(from.picked), n == len(to.picked))
+			tx.sizes[n] = e
+		}
+	}
 	tx.hostPorts.replace(f, from.hostPort, to.hostPort)
 	tx.special.redirect(f, from.entry, to.entry)
 	tx.backends.renumber(f, from.picked, to.picked)
@@ -143,13 +155,22 @@ func (t *table) change(tx *transaction, f proxy.Frontend, route *proxy.Route) {
 
 // count records that a route starts or stops using what routes share.
 func (t *table) count(route *proxy.Route, l layout, delta int) {
-	if len(l.picked) > 0 {
-		t.pickerUsers.add(len(l.picked), delta)
+	if len(l.picked) > 1 {
+		t.sizeUsers.add(len(l.picked), delta)
 	}
 	for _, backend := range route.AllBackends() {
 		if t.ranges.MayHairpin(backend.Addr()) {
 			t.hairpinUsers.add(backend.Addr(), delta)
 		}
+	}
+}
+
+func (e *edits) include(f proxy.Frontend, from, to bool) {
+	switch {
+	case from && !to:
+		e.remove = append(e.remove, nftables.SetElement{Key: frontendKey(f)})
+	case to && !from:
+		e.add = append(e.add, nftables.SetElement{Key: frontendKey(f)})
 	}
 }
 

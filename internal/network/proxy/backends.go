@@ -15,7 +15,8 @@ import (
 // A candidate is an endpoint that serves a port: it is ready or draining.
 type candidate struct {
 	catalog.Endpoint
-	port uint16
+	port    uint16
+	leaving bool
 }
 
 type candidates []candidate
@@ -29,8 +30,7 @@ func candidatesOf(entry catalog.Entry, port corev1.ServicePort, is4 bool, leavin
 		}
 		for e := range catalog.Endpoints(slice) {
 			if e.Addr.Is4() == is4 && (e.Ready || e.Draining) {
-				e.Ready = e.Ready && !leaving.Has(e.Pod)
-				all = append(all, candidate{e, target})
+				all = append(all, candidate{e, target, leaving.Has(e.Pod)})
 			}
 		}
 	}
@@ -44,7 +44,14 @@ func (cs candidates) where(keep func(candidate) bool) candidates {
 	return slices.DeleteFunc(slices.Clone(cs), func(c candidate) bool { return !keep(c) })
 }
 
-func (cs candidates) ready() candidates { return cs.where(func(c candidate) bool { return c.Ready }) }
+// ready returns leaving endpoints only if no other is ready. They have yet to be
+// told to stop, so they still beat the draining ones.
+func (cs candidates) ready() candidates {
+	if staying := cs.where(func(c candidate) bool { return c.Ready && !c.leaving }); len(staying) > 0 {
+		return staying
+	}
+	return cs.where(func(c candidate) bool { return c.Ready })
+}
 
 // local returns the node's ready endpoints or, failing those, its draining ones.
 func (cs candidates) local(node Node) []netip.AddrPort {

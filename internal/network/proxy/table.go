@@ -53,7 +53,7 @@ func (t *Table) Owner(frontend Frontend) (catalog.Key, bool) {
 }
 
 // Update takes the entries that changed and returns the routes that changed.
-// The endpoints of leaving pods count as terminating, whatever their slices say.
+// The endpoints of leaving pods are used only where no other is ready.
 func (t *Table) Update(entries map[catalog.Key]catalog.Entry, leaving sets.Set[types.UID]) Routes {
 	touched := make(map[Frontend]struct{}, len(entries))
 	for key, entry := range entries {

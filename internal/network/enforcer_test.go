@@ -1,0 +1,197 @@
+//go:build linux
+
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/yaml"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/cluster/clustertest"
+	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
+	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
+	"github.com/proa-project/proa/internal/network/nft"
+	"github.com/proa-project/proa/internal/network/policy"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+// An apiNode is a Network that runs against a real API, with the rights of User.
+type apiNode struct {
+	*testNode
+	admin       kubernetes.Interface
+	podRequests atomic.Int32
+}
+
+func (n *apiNode) counting(next http.RoundTripper) http.RoundTripper {
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		if strings.HasSuffix(r.URL.Path, "/pods") {
+			n.podRequests.Add(1)
+		}
+		return next.RoundTrip(r)
+	})
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func startWithAPI(t *testing.T, options ...option) *apiNode {
+	config := testConfig(t, newDir(t))
+	c := clustertest.StartWith(t, cluster.Config{DisabledControllers: []string{"node-ipam-controller"}})
+	n := &apiNode{admin: c.Client}
+	api, _ := c.As(t, User)
+	api.Wrap(n.counting)
+	config.Client = kubernetes.NewForConfigOrDie(api)
+	must(c.Client.CoreV1().Nodes().Create(t.Context(), testNodeObject("here", ownCIDRs, hostIP), metav1.CreateOptions{}))
+	must(c.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ct.Namespace}}, metav1.CreateOptions{}))
+	eventually(t, "<nil>", func() string {
+		_, err := c.Client.CoreV1().ServiceAccounts(ct.Namespace).Get(t.Context(), "default", metav1.GetOptions{})
+		return fmt.Sprint(err)
+	})
+	n.testNode = &testNode{Network: must(New(config)), t: t}
+	for _, option := range options {
+		option(n.Network)
+	}
+	n.start(n.Run)
+	return n
+}
+
+// runPod makes a pod with the label app=NAME, whose status never shows an address.
+func (n *apiNode) runPod(name string) machine {
+	pod := must(n.admin.CoreV1().Pods(ct.Namespace).Create(n.t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
+		Spec: corev1.PodSpec{NodeName: "here", Containers: []corev1.Container{{
+			Name: "main", Image: "example.test/app", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: ct.TargetPort}},
+		}}},
+	}, metav1.CreateOptions{}))
+	m := newMachine(n.t)
+	addrs := must(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: pod.UID, Namespace: pod.Namespace, Name: name}, m.path()))
+	m.ip, m.ipv6 = addrs[0].String(), addrs[1].String()
+	m.serve(n.t, name)
+	return m
+}
+
+// setPolicy replaces the only policy, and waits until it is enforced.
+func (n *apiNode) setPolicy(spec string) {
+	ctx, policies := n.t.Context(), n.admin.NetworkingV1().NetworkPolicies(ct.Namespace)
+	p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "only"}}
+	must(0, yaml.UnmarshalStrict([]byte(spec), &p.Spec))
+	stored, err := policies.Create(ctx, p, metav1.CreateOptions{})
+	if err != nil {
+		stored = must(policies.Update(ctx, p, metav1.UpdateOptions{}))
+	}
+	must(0, n.policies.loop.settleWhen(ctx, n.clock.NewTimer(patience), func() bool {
+		known := locked(n.policies, n.policies.state.Policies)
+		return len(known) == 1 && known[0].ResourceVersion == stored.ResourceVersion
+	}))
+}
+
+func TestNetworkPolicy(t *testing.T) {
+	n := startWithAPI(t)
+	a, b, world := n.runPod("a"), n.runPod("b"), addNeighbor(t, "world", 1)
+	host.serve(t, "host")
+	hasTable := func() string { return fmt.Sprint(strings.Contains(host.run(t, "nft list tables"), "proa-policy")) }
+	if hasTable() == "true" || n.podRequests.Load() > 0 {
+		t.Errorf("without policies, the table exists: %s, and pods were asked for %d times", hasTable(), n.podRequests.Load())
+	}
+
+	n.setPolicy(`{podSelector: {matchLabels: {app: c}}, ingress: [{from: [{podSelector: {matchLabels: {app: a}}}], ports: [{port: web}]}]}`)
+	c := n.runPod("c")
+	if got := a.ask("tcp", c.ip+":8080"); got != "c sees "+a.ip {
+		t.Errorf("the first connection got %q", got)
+	}
+	service := ct.Service("web", webIP)
+	service.Spec.Ports[0].NodePort = 30080
+	n.put(service, ct.Slice("web", "web", c.ip))
+	a.expect(t, "tcp", web, "c sees "+a.ip)
+	a.expect(t, "tcp", "["+c.ipv6+"]:8080", "c sees "+a.ipv6)
+	host.expect(t, "udp", c.ip+":8080", "c sees "+gateway)
+	c.expect(t, "tcp", web, "c sees "+gateway)
+	c.expect(t, "tcp", b.ip+":8080", "b sees "+c.ip)
+	a.expectSilence(t, "udp", c.ip+":8080")
+	b.expectSilence(t, "tcp", web)
+	b.expectSilence(t, "tcp", "["+c.ipv6+"]:8080")
+	world.expectSilence(t, "tcp", hostIP+":30080")
+
+	n.setPolicy(`{podSelector: {matchLabels: {app: c}}, ingress: [{from: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.244.0.0/16]}}], ports: [{port: 8000, endPort: 8080}]}]}`)
+	world.expect(t, "tcp", hostIP+":30080", "c sees "+world.ip)
+	a.expectSilence(t, "tcp", web)
+
+	n.setPolicy(`{policyTypes: [Egress]}`)
+	d := n.runPod("d")
+	if conn := must(d.dial("udp", world.ip+":8080")); !strings.HasSuffix(hearWithin(conn, 50*time.Millisecond), "timeout") {
+		t.Error("a new pod's first packet got out")
+	}
+	d.expect(t, "tcp", gateway+":8080", "host sees "+d.ip)
+	d.expectSilence(t, "tcp", dnsServer)
+	d.expectSilence(t, "tcp", fmt.Sprint(gateway, ":", firstDNSPort))
+	host.expectLookup(t, "udp", dnsServer, webIP)
+	n.put(ct.Service("node", "10.96.0.6"), ct.Slice("node", "node", gateway))
+	host.expect(t, "tcp", "10.96.0.6:80", "host sees "+gateway)
+	d.expectSilence(t, "tcp", "10.96.0.6:80")
+
+	n.setPolicy(`{policyTypes: [Egress], egress: [{to: [{podSelector: {matchLabels: {app: c}}}], ports: [{port: 8080}]}, {ports: [{port: 53, protocol: UDP}],
+		to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}, podSelector: {matchLabels: {k8s-app: kube-dns}}}]}]}`)
+	d.expect(t, "tcp", web, "c sees "+d.ip)
+	d.expectLookup(t, "udp", dnsServer, webIP)
+	d.expectLookup(t, "udp", "[fd00:96::a]:53", webIP)
+	d.expectSilence(t, "tcp", dnsServer)
+	host.run(t, "nft list ruleset")
+	host.run(t, "nft delete table ip proa-policy")
+	d.expectSilence(t, "tcp", a.ip+":8080")
+
+	must(0, n.admin.NetworkingV1().NetworkPolicies(ct.Namespace).Delete(t.Context(), "only", metav1.DeleteOptions{}))
+	eventually(t, "false", hasTable)
+	d.expect(t, "tcp", a.ip+":8080", "a sees "+d.ip)
+}
+
+func TestPodsCannotPoseAsOthers(t *testing.T) {
+	n := startWithAPI(t)
+	n.setPolicy(`{podSelector: {matchLabels: {app: c}}, ingress: [{from: [{podSelector: {matchLabels: {app: a}}}]}]}`)
+	a, b, c := n.runPod("a"), n.runPod("b"), n.runPod("c")
+	b.run(t, "ip address add "+a.ipv6+" dev eth0 nodad")
+	var server net.PacketConn
+	c.do(func() { server = must(net.ListenPacket("udp", ":9000")) })
+	defer server.Close()
+	for i, sender := range []machine{b, a} {
+		sender.do(func() {
+			conn := must(net.DialUDP("udp", &net.UDPAddr{IP: net.ParseIP(a.ipv6)}, &net.UDPAddr{IP: net.ParseIP(c.ipv6), Port: 9000}))
+			defer conn.Close()
+			must(fmt.Fprint(conn, i))
+		})
+	}
+	first := make([]byte, 1)
+	must(0, server.SetDeadline(time.Now().Add(patience)))
+	if _, _, err := server.ReadFrom(first); err != nil || string(first) != "1" {
+		t.Errorf("the first packet to arrive is %q, %v; want the genuine one", first, err)
+	}
+}
+
+func TestWarnsOfAPolicyItCannotEnforce(t *testing.T) {
+	iptablestest.UseBackend(t, "legacy")
+	n := startWithAPI(t, inMode(ProxyIPTables), func(n *Network) {
+		n.policies.install = func(nft.PolicyHost, *policy.Plan, func()) (*nft.Policies, error) {
+			return nil, errors.New("no nftables")
+		}
+	})
+	n.setPolicy(`{}`)
+	n.runPod("a")
+	eventually(t, "NotEnforced NetworkPolicy 1;", func() (got string) {
+		for _, e := range must(n.admin.CoreV1().Events(ct.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})).Items {
+			got += fmt.Sprintf("%s %s %d;", e.Reason, e.InvolvedObject.Kind, e.Count)
+		}
+		return got
+	})
+}

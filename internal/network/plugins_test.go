@@ -1,0 +1,105 @@
+//go:build linux
+
+package network
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
+	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
+	"github.com/proa-project/proa/internal/runtime"
+)
+
+func pluginConfig(t *testing.T, attacher Attacher) Config {
+	if _, err := os.Stat("/usr/lib/cni/ptp"); err != nil {
+		t.Skip("needs the package containernetworking-plugins")
+	}
+	iptablestest.UseBackend(t, "legacy")
+	config := testConfig(t, newDir(t))
+	config.Attacher, config.CNIConfDir = attacher, t.TempDir()
+	return config
+}
+
+func TestCNI(t *testing.T) {
+	for _, mode := range []ProxyMode{ProxyNFTables, ProxyIPTables} {
+		t.Run(string(mode), func(t *testing.T) {
+			config := pluginConfig(t, AttachCNI)
+			n := startWith(t, config, inMode(mode))
+			if _, err := n.Attach(t.Context(), runtime.SandboxConfig{UID: "a"}, newMachine(t).path()); err == nil || !strings.Contains(err.Error(), "no CNI configuration") {
+				t.Errorf("without a configuration, got %v", err)
+			}
+			// The plugin's range is not the Node's.
+			must(0, os.WriteFile(filepath.Join(config.CNIConfDir, "10-test.conf"), fmt.Appendf(nil, "\ufeff"+`{"cniVersion": "1.0.0", "name": "test", "type": "ptp",
+				"ipam": {"type": "host-local", "dataDir": %q, "subnet": "10.245.7.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}`, t.TempDir()), 0o600))
+			attach := func(name string, m machine, ports ...runtime.HostPort) string {
+				return must(n.Attach(t.Context(), runtime.SandboxConfig{UID: types.UID(name), HostPorts: ports}, m.path()))[0].String()
+			}
+			a, b, client := newMachine(t), newMachine(t), addNeighbor(t, "client", 1)
+			a.ip, b.ip = attach("a", a), attach("b", b, hostPort("TCP", "", 81))
+			n.expectWarning("no CNI plugin has the capability portMappings")
+			if again := attach("a", a); a.ip != "10.245.7.2" || again != a.ip {
+				t.Errorf("the pod got %s and then %s", a.ip, again)
+			}
+			a.serve(t, "a")
+
+			service, slice := loadBalancer(), ct.Slice("web", "web", a.ip)
+			n.put(service, slice)
+			b.expect(t, "tcp", web, "a sees "+b.ip)
+			for _, m := range []machine{a, host} {
+				m.expect(t, "tcp", web, "a sees 10.245.7.1")
+				m.expectLookup(t, "udp", dnsServer, webIP)
+			}
+			b.expect(t, "tcp", hostIP+":80", "a sees 10.245.7.1")
+			client.expect(t, "tcp", hostIP+":80", "a sees 10.245.7.1")
+			service, slice = service.DeepCopy(), slice.DeepCopy()
+			service.Spec.ExternalTrafficPolicy, slice.Endpoints[0].NodeName = corev1.ServiceExternalTrafficPolicyLocal, new("here")
+			n.put(service, slice)
+			client.expect(t, "tcp", hostIP+":80", "a sees "+client.ip)
+			if routes := host.run(t, "ip route"); strings.Contains(routes, "10.244.") {
+				t.Errorf("the host has routes for pods:\n%s", routes)
+			}
+
+			// Detaching needs neither the configuration nor a running node.
+			must(0, os.RemoveAll(config.CNIConfDir))
+			must(0, n.Detach(t.Context(), "a"))
+			n.stop()
+			must(0, Reset(t.Context(), config.Dir))
+			if routes := host.run(t, "ip route"); strings.Contains(routes, "10.245.") {
+				t.Errorf("after a reset the host has\n%s", routes)
+			}
+		})
+	}
+}
+
+func TestTheRuntimeAttaches(t *testing.T) {
+	config := pluginConfig(t, AttachRuntime)
+	n := startWith(t, config)
+	far := n.addPeer("far", 2, "198.18.2.2")
+	host.run(t, "ip address add 198.18.1.1/32 dev far")
+
+	// The test plays the runtime.
+	plugins, a := pluginsOf(Config{Dir: t.TempDir(), CNIConfDir: config.CNIConfDir}), newMachine(t)
+	addrs, _, err := plugins.Attach(t.Context(), runtime.SandboxConfig{UID: "a", HostPorts: []runtime.HostPort{hostPort("TCP", hostIP, 81)}}, a.path())
+	defer func() { must(0, plugins.DetachAll(t.Context())) }()
+	if got := fmt.Sprint(addrs, err); got != "[10.244.0.2 fd00:244::2] <nil>" || !strings.Contains(a.run(t, "ip link show eth0"), "mtu 1450") {
+		t.Fatalf("the pod got %s on %s", got, a.run(t, "ip link show eth0"))
+	}
+	a.serve(t, "a")
+	n.put(ct.Service("web", webIP), ct.Slice("web", "web", far.ip))
+	a.expect(t, "tcp", web, "far sees 10.244.0.2")
+	a.expectLookup(t, "udp", dnsServer, webIP)
+	host.expect(t, "tcp", hostIP+":81", "a sees "+hostIP)
+
+	must(0, os.WriteFile(filepath.Join(config.CNIConfDir, "10-other.conflist"), nil, 0o600))
+	n.restart()
+	if files := must(os.ReadDir(config.CNIConfDir)); len(files) != 1 {
+		t.Errorf("beside another configuration the folder holds %v", files)
+	}
+}
