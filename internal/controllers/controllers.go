@@ -26,6 +26,7 @@ import (
 	"github.com/proa-project/proa/internal/controllers/endpointslice"
 	"github.com/proa-project/proa/internal/controllers/garbage"
 	"github.com/proa-project/proa/internal/controllers/job"
+	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/controllers/namespace"
 	"github.com/proa-project/proa/internal/controllers/node"
 	"github.com/proa-project/proa/internal/controllers/protection"
@@ -52,6 +53,8 @@ type Config struct {
 	// ClusterCIDRs are the ranges, at most one of each IP family, that nodes get
 	// their pod ranges from. Without any, nodes get none.
 	ClusterCIDRs []netip.Prefix
+	// LoadBalancer says what the nodes' own load balancing must leave alone.
+	LoadBalancer loadbalancer.Config
 	// Disabled names the controllers to leave out. See Names.
 	Disabled []string
 }
@@ -133,6 +136,7 @@ func builtin(config Config) []control.Runnable {
 		disruption.New(),
 		disruption.StaleTargets(),
 		endpointslice.New(),
+		loadbalancer.New(config.LoadBalancer),
 		serviceaddress.Ranges(),
 		serviceaddress.Addresses(),
 		node.Ranges(config.ClusterCIDRs),
