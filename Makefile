@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
 
-.PHONY: up build test test-vm race lint conformance generate
+.PHONY: up build test test-vm race lint conformance bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -47,6 +47,11 @@ lint:
 PULL ?= true
 conformance:
 	go -C test/conformance run . -pull=$(PULL) -focus "$(FOCUS)"
+
+# Times Proa's service proxy beside the kube-proxy on PATH. ARGS go to bench/services.
+bench-services: build
+	go build -o bin/bench-services ./bench/services
+	$(SUDO) env PATH="$$PATH" bin/bench-services $(ARGS)
 
 generate:
 	go generate ./...

@@ -1,0 +1,87 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/proa-project/proa/internal/network"
+)
+
+type proxy struct {
+	name    string
+	command []string
+}
+
+// kubeProxy has its default settings, but for those that would change the whole machine.
+func kubeProxy(mode, dir string) proxy {
+	return proxy{"kube-proxy " + mode, []string{
+		"kube-proxy", "--kubeconfig", kubeconfigIn(dir), "--hostname-override", nodeName, "--proxy-mode", mode,
+		"--conntrack-max-per-core", "0", "--oom-score-adj", "0",
+	}}
+}
+
+// proaProxy is this program again, so that both kinds pay for starting a process.
+func proaProxy(mode, dir string) proxy {
+	return proxy{"Proa " + mode, []string{"/proc/self/exe", "-be-proxy", mode, dir}}
+}
+
+func beProxy(ctx context.Context, mode, dir string) error {
+	client, err := newClient(dir)
+	if err != nil {
+		return err
+	}
+	n, err := network.New(network.Config{
+		NodeName: nodeName, Client: client, Dir: filepath.Join(dir, "network"), ProxyMode: network.ProxyMode(mode),
+		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/14")},
+		ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")},
+		DNS:          netip.MustParseAddr("10.96.0.10"), Domain: "cluster.local", Log: slog.Default(),
+	})
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	return n.Run(ctx)
+}
+
+// A process is a child whose output goes to a file.
+type process struct {
+	alive context.Context // ends when it does
+	stop  func()
+	log   string
+}
+
+func startProcess(ctx context.Context, dir string, command ...string) (*process, error) {
+	log, err := os.CreateTemp(dir, "log")
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	alive, ended := context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer ended()
+		_ = cmd.Wait() // Its log says more.
+	}()
+	return &process{alive: alive, log: log.Name(), stop: func() {
+		_ = cmd.Process.Signal(os.Interrupt) // It may have ended.
+		<-alive.Done()
+	}}, nil
+}
+
+// explain adds the end of the log to an error.
+func (p *process) explain(err error) error {
+	const tail = 2000
+	log, _ := os.ReadFile(p.log)
+	return fmt.Errorf("%w; the log ends:\n%s", err, log[max(0, len(log)-tail):])
+}
