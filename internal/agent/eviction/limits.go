@@ -14,7 +14,7 @@ import (
 // enforceLimits evicts the pods that keep more on disk than they said they would.
 func (m *Manager) enforceLimits(ctx context.Context) {
 	for _, pod := range m.config.Pods() {
-		if !hasDiskLimit(pod) || !evictable(pod) {
+		if !hasDiskLimit(pod) || !m.config.evictable(pod) {
 			continue
 		}
 		disk, err := m.config.Meter.PodDisk(ctx, pod)

@@ -32,13 +32,15 @@ type Meter interface {
 	PodDisk(context.Context, *corev1.Pod) (stats.PodDisk, error)
 }
 
-// Config configures a Manager. Every field is required.
+// Config configures a Manager. Every field but Static is required.
 type Config struct {
 	Policy  Policy
 	Runtime runtime.Runtime
 	Meter   Meter
 	// Pods returns the node's pods as the API shows them, the finished ones too.
 	Pods func() []*corev1.Pod
+	// Static reports whether a pod comes from a file. Its annotations cannot tell: any user may write them.
+	Static func(types.UID) bool
 
 	// Evict ends a pod, or hurries one that is ending. The channel closes once what it held is free.
 	Evict func(uid types.UID, message string, grace time.Duration) (freed <-chan struct{})
@@ -181,7 +183,7 @@ func (m *Manager) candidates(ctx context.Context, t *threshold, node stats.Node)
 	for _, pod := range m.config.Pods() {
 		if m.evicted.Has(pod.UID) {
 			evicted.Insert(pod.UID)
-		} else if evictable(pod) {
+		} else if m.config.evictable(pod) {
 			candidates = append(candidates, newCandidate(pod, t.resource, m.use(ctx, t, node, pod)))
 		}
 	}

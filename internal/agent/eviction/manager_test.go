@@ -81,6 +81,7 @@ func run(t *testing.T, options Options, w *world, test func()) {
 		w.t, w.memory, w.disk = t, 1000, 1000
 		go New(Config{
 			Policy: policy, Runtime: w, Meter: w, Pods: func() []*corev1.Pod { return w.pods },
+			Static: func(uid types.UID) bool { return uid == "static" },
 			Evict: func(uid types.UID, _ string, grace time.Duration) <-chan struct{} {
 				w.note("evict", uid, grace)
 				w.freed = make(chan struct{})
@@ -113,7 +114,7 @@ func TestMemoryPressure(t *testing.T) {
 	options := DefaultOptions()
 	options.Soft, options.SoftGracePeriod, options.MaxPodGracePeriod = "memory.available<300Mi", "memory.available=20s", 25
 	static, done := newPod("static", 0), newPod("done", 0)
-	static.Annotations, done.Status.Phase = map[string]string{corev1.MirrorPodAnnotationKey: ""}, corev1.PodSucceeded
+	done.Status.Phase = corev1.PodSucceeded
 	w := &world{
 		pods: []*corev1.Pod{static, done, newPod("critical", criticalPriority), newPod("small", 0), newPod("big", 0), newPod("valued", 5)},
 		uses: map[types.UID]uint64{"static": 90, "critical": 90, "small": 1, "big": 2, "valued": 9},

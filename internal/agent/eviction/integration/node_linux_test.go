@@ -1,4 +1,6 @@
-package eviction_test
+// Package integration tests eviction with real containers. It stands apart so
+// that fuzzing the parser does not instrument the whole control plane.
+package integration
 
 import (
 	"context"
