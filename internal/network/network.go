@@ -39,6 +39,8 @@ type Network struct {
 
 	host      *podnet.Host
 	mesh      *podnet.Mesh
+	guard     *nft.TunnelGuard
+	unguarded sync.Once // warns that guard does not work
 	plugins   cni.Plugins
 	view      *view
 	hostPorts *hostPorts
@@ -73,6 +75,7 @@ func New(config Config) (*Network, error) {
 	n.services, n.routes = newLoop(n.stopped), newLoop(n.stopped)
 	n.view = newView(config, n.services.poke, n.routes.poke)
 	n.mesh = podnet.NewMesh(config.ClusterCIDRs, config.AlwaysTunnel, n.routes.poke)
+	n.guard = nft.NewTunnelGuard(n.routes.poke)
 	n.policies = newEnforcer(n)
 	return n, nil
 }
@@ -122,7 +125,7 @@ func (n *Network) Gateway(ctx context.Context) (netip.Addr, error) {
 func Reset(ctx context.Context, dir string) error {
 	plugins := pluginsOf(Config{Dir: dir})
 	err := podnet.Reset(dir, func() error {
-		return errors.Join(podnet.AllowForwarding(ctx, nil), iptables.Remove(ctx, nil), nft.Remove(), nft.RemovePolicies())
+		return errors.Join(podnet.AllowForwarding(ctx, nil), iptables.Remove(ctx, nil), nft.Remove(), nft.RemovePolicies(), nft.RemoveTunnelGuard())
 	})
 	if err != nil {
 		return err
@@ -149,6 +152,7 @@ func (n *Network) warn(object apiruntime.Object, reason, format string, args ...
 func (n *Network) serve(ctx context.Context) error {
 	defer close(n.stopped)
 	defer n.mesh.Close()
+	defer n.guard.Close()
 	if err := podnet.AllowForwarding(ctx, n.config.ClusterCIDRs); err != nil && ctx.Err() == nil {
 		n.config.Log.Warn("The host's firewall may drop the traffic of pods", "err", err)
 	}
@@ -224,7 +228,18 @@ func (n *Network) route(podCIDRs []netip.Prefix) error {
 	if !slices.Equal(self.PodCIDRs, podCIDRs) {
 		return fatalError{fmt.Errorf("the pod range of node %s changed to %v: start Proa again, and delete the node's pods", self.Name, self.PodCIDRs)}
 	}
-	err := n.mesh.Update(self.Peer, n.view.takePeers())
+	peers, senders := n.view.takePeers(), map[string][]netip.Addr{}
+	for name, peer := range peers {
+		senders[name] = peer.Addresses
+	}
+	guardErr := n.guard.Update(senders)
+	if guardErr != nil && n.config.ProxyMode == ProxyIPTables {
+		n.unguarded.Do(func() {
+			n.config.Log.Warn("Without nftables, any machine that reaches the VXLAN port can send into the pod network", "err", guardErr)
+		})
+		guardErr = nil
+	}
+	err := errors.Join(guardErr, n.mesh.Update(self.Peer, peers))
 	if n.config.Attacher == AttachRuntime && n.config.CNIConfDir != "" {
 		return errors.Join(err, n.plugins.Offer(podCIDRs, n.mesh.PodMTU()))
 	}

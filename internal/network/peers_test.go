@@ -122,6 +122,33 @@ func TestAlwaysTunnel(t *testing.T) {
 	}
 }
 
+func TestOnlyNodesMayTunnel(t *testing.T) {
+	n := startNode(t)
+	host.run(t, "ip link add uplink up type veth")
+	defer host.run(t, "ip link delete uplink")
+	host.run(t, "ip address add 198.18.1.1/24 dev uplink")
+	far, a := n.addPeer("far", 2, "198.18.2.2"), n.addPod("a")
+	far.expect(t, "udp", a.ip+":8080", "a sees "+far.ip)
+
+	var server net.PacketConn
+	a.do(func() { server = must(net.ListenPacket("udp", ":9000")) })
+	defer server.Close()
+	conn := must(far.dial("udp", a.ip+":9000"))
+	defer conn.Close()
+	// The machine sends once while its Node has another address, and once after.
+	for i, address := range []string{"198.18.2.3", "198.18.2.2"} {
+		must(0, n.view.nodes.Update(testNodeObject("far", []string{"10.244.2.0/24"}, address)))
+		must(0, n.routes.settle(t.Context()))
+		must(fmt.Fprint(conn, i))
+	}
+	first := make([]byte, 1)
+	must(0, server.SetDeadline(time.Now().Add(patience)))
+	if _, _, err := server.ReadFrom(first); err != nil || string(first) != "1" {
+		t.Errorf("the first packet to arrive is %q, %v; want the node's", first, err)
+	}
+	host.run(t, "nft list ruleset")
+}
+
 func TestRoutesFollowNodesAndReturn(t *testing.T) {
 	n := startNode(t)
 	addNeighbor(t, "near", 1)

@@ -31,7 +31,10 @@ func (h *Host) Configure(own []netip.Addr, podCIDRs, serviceCIDRs []netip.Prefix
 			return fmt.Errorf("add address %s: %w", addr, err)
 		}
 	}
-	if err := dropFormerRanges(link, own, podCIDRs); err != nil {
+	former := func(route netlink.Route) bool {
+		return route.Type == unix.RTN_UNREACHABLE && !slices.Contains(podCIDRs, prefixOf(route.Dst))
+	}
+	if err := errors.Join(keepAddresses(link, own), removeRoutes(former)); err != nil {
 		return fmt.Errorf("remove the node's former pod range: %w", err)
 	}
 	var routes []netlink.Route
@@ -83,7 +86,8 @@ func (h *Host) ensureGatewayLink() (netlink.Link, error) {
 	return link, netlink.LinkSetUp(link)
 }
 
-func dropFormerRanges(link netlink.Link, own []netip.Addr, podCIDRs []netip.Prefix) error {
+// keepAddresses removes a link's other addresses.
+func keepAddresses(link netlink.Link, own []netip.Addr) error {
 	addrs, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err != nil {
 		return err
@@ -95,9 +99,7 @@ func dropFormerRanges(link netlink.Link, own []netip.Addr, podCIDRs []netip.Pref
 			}
 		}
 	}
-	return removeRoutes(func(route netlink.Route) bool {
-		return route.Type == unix.RTN_UNREACHABLE && !slices.Contains(podCIDRs, prefixOf(route.Dst))
-	})
+	return nil
 }
 
 // Conflict returns an address of the host, other than own, whose network

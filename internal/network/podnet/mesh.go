@@ -169,7 +169,7 @@ func (m *Mesh) connect(name string, peer Peer) error {
 
 func (m *Mesh) tunnelIndex(t tunnel) (index int, err error) {
 	if m.tunnels[t] == 0 {
-		m.tunnels[t], err = t.ensure(m.self, m.underlayMTU())
+		m.tunnels[t], err = t.ensure(m.self, m.subnets, m.underlayMTU())
 	}
 	return m.tunnels[t], err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -14,8 +15,6 @@ import (
 
 	"github.com/proa-project/proa/internal/network/proxy"
 )
-
-const tunnelPort, tunnelID = 4789, 112
 
 // A tunnel is the VXLAN link over one address family. It carries both.
 type tunnel struct {
@@ -36,12 +35,24 @@ func isTunnel(link netlink.Link) bool {
 	return link.Type() == "vxlan" && strings.HasPrefix(link.Attrs().Name, proxy.TunnelPrefix)
 }
 
-// ensure makes the link, or takes over that of an earlier run, and returns its index.
-func (t tunnel) ensure(self Peer, underlayMTU int) (int, error) {
-	link := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: tunnelID, Port: tunnelPort, UDPCSum: true}
+// ensure makes the link, or takes over that of an earlier run, and returns its
+// index. It sends from the published address, which alone the peers admit,
+// unless that is not in subnets and so is the work of a NAT.
+func (t tunnel) ensure(self Peer, subnets []subnet, underlayMTU int) (int, error) {
+	link := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: proxy.TunnelID, Port: proxy.TunnelPort, UDPCSum: true}
 	link.Name, link.HardwareAddr = t.name, tunnelMAC(self.Name)
 	if t == tunnel6 {
 		link.SrcAddr = net.IPv6unspecified
+	}
+	for _, s := range subnets {
+		if tunnelTo(s.prefix.Addr()) == t {
+			link.SrcAddr = s.prefix.Addr().AsSlice()
+		}
+	}
+	if old, _ := netlink.LinkByName(t.name); old != nil && !serves(old, link) {
+		if err := deleteLink(t.name); err != nil {
+			return 0, err
+		}
 	}
 	if err := netlink.LinkAdd(link); err != nil && !errors.Is(err, unix.EEXIST) {
 		return 0, fmt.Errorf("add link %s: %w", t.name, err)
@@ -56,14 +67,22 @@ func (t tunnel) ensure(self Peer, underlayMTU int) (int, error) {
 		sysctl("ipv4/conf/"+t.name+"/rp_filter", "2"),
 		netlink.LinkSetUp(made),
 	}
+	var gateways []netip.Addr
 	for _, cidr := range self.PodCIDRs {
+		gateways = append(gateways, GatewayOf(cidr))
 		// Masquerading takes this address, which the peers route back through the tunnel.
 		errs = append(errs, netlink.AddrReplace(made, hostAddr(GatewayOf(cidr))))
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(append(errs, keepAddresses(made, gateways))...); err != nil {
 		return 0, fmt.Errorf("set up link %s: %w", t.name, err)
 	}
 	return made.Attrs().Index, nil
+}
+
+func serves(link netlink.Link, want *netlink.Vxlan) bool {
+	have, ok := link.(*netlink.Vxlan)
+	return ok && slices.Equal(have.HardwareAddr, want.HardwareAddr) &&
+		(have.SrcAddr.Equal(want.SrcAddr) || !have.SrcAddr.IsGlobalUnicast() && !want.SrcAddr.IsGlobalUnicast())
 }
 
 // tunnelEntries returns what leads from a route's next hop to a peer: first to

@@ -105,3 +105,9 @@ const (
 	PodLinkPrefix = "proa"
 	TunnelPrefix  = "vx-proa"
 )
+
+// The UDP port and the VXLAN network of the tunnels between nodes.
+const (
+	TunnelPort = 4789
+	TunnelID   = 112
+)
