@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
 
-.PHONY: up build test test-vm race lint conformance bench-services generate
+.PHONY: up build test test-vm test-cloud race lint conformance bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -52,6 +52,10 @@ conformance:
 bench-services: build
 	go build -o bin/bench-services ./bench/services
 	$(SUDO) env PATH="$$PATH" bin/bench-services $(ARGS)
+
+# Runs a real cloud-controller-manager against 1,200 simulated nodes. It needs root.
+test-cloud: build
+	go -C test/cloud test -count=1 .
 
 generate:
 	go generate ./...

@@ -45,7 +45,7 @@ func runNodes(t testing.TB, c *cluster.Cluster, s settings, log *slog.Logger) er
 		if err != nil {
 			return err
 		}
-		simulated, err := node.NewScripted(name, api, script, log)
+		simulated, err := node.Simulation{Name: name, API: api, Script: script, Log: log}.Agent()
 		if err != nil {
 			return err
 		}

@@ -73,6 +73,7 @@ type Config struct {
 	Labels   map[string]string
 	// Taints are set when the node first registers.
 	Taints []corev1.Taint
+	Cloud  node.Cloud
 	// Version is reported as the kubelet's version. The default is Proa's.
 	Version string
 
@@ -186,7 +187,8 @@ func newAgent(config Config, h podHost) (*Agent, error) {
 		workers: map[types.UID]*worker{}, ledger: admit.NewLedger(sysctls), deferred: map[types.UID]*worker{},
 		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Clock, config.Log),
 		reporter: node.NewReporter(node.Description{
-			Name: config.NodeName, Labels: config.Labels, Taints: config.Taints, Addresses: config.Addresses, Port: config.Port,
+			Name: config.NodeName, Labels: config.Labels, Taints: config.Taints, Cloud: config.Cloud,
+			Addresses: config.Addresses, Port: config.Port,
 			Capacity: capacity, Reserved: config.reserve(capacity), Info: info, Handlers: rt.Handlers, Features: declaredFeatures,
 		}, config.Client.CoreV1().Nodes(), config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease), config.Clock, config.Log),
 	}

@@ -57,7 +57,7 @@ func (a *Agent) addServices(machine *host.Host) (err error) {
 	c, s := a.config, &services{}
 	a.meter = a.newMeter(&stats.Machine{Usage: c.Services.Usage, Dir: c.Dir, Volumes: machine.VolumePaths})
 	s.eviction = eviction.New(eviction.Config{
-		Policy: c.Services.Eviction, Runtime: c.Runtime, Meter: a.meter, Pods: a.pods,
+		Policy: c.Services.Eviction, Runtime: c.Runtime, Meter: a.meter, Pods: a.pods, Static: a.isStatic,
 		Evict: a.Evict, SetCondition: a.reporter.SetCondition, Warn: a.warn, ImagesChanged: a.reporter.Changed,
 		Clock: c.Clock, Log: c.Log,
 	})
@@ -84,6 +84,13 @@ func (a *Agent) addServices(machine *host.Host) (err error) {
 func (a *Agent) newMeter(machine *stats.Machine) *stats.Meter {
 	c := a.config
 	return stats.New(stats.Config{NodeName: c.NodeName, Runtime: c.Runtime, Pods: a.pods, Machine: machine, Clock: c.Clock, Log: c.Log})
+}
+
+func (a *Agent) isStatic(uid types.UID) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	w := a.workers[uid]
+	return w != nil && w.static
 }
 
 // warn records an event about the node. Its name stands for its UID, as `kubectl describe` expects.

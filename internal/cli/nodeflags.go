@@ -45,6 +45,7 @@ func (f *nodeFlags) register(cmd *cobra.Command) {
 	flags.Uint16Var(&o.Port, "node-port", o.Port, "serve metrics, logs and exec on this `PORT` of the node's address, or 0 for none")
 	flags.StringToStringVar(&o.Labels, "node-labels", nil, "label the node with these `KEY=VALUE` pairs")
 	flags.Var(commaList(&o.Taints, node.ParseTaint), "register-with-taints", "give a new node these taints, as `KEY=VALUE:EFFECT`")
+	flags.StringVar(&o.ProviderID, "provider-id", "", "give a new node this `ID` of its cloud provider")
 	flags.Uint16Var(&o.MaxPods, "max-pods", o.MaxPods, "run at most `N` pods")
 	flags.Var(single(&o.Reserved, node.ParseReserved), "system-reserved", "keep these `RESOURCES` from pods, as in cpu=100m,memory=1Gi")
 	flags.Int64Var(&o.PodPIDLimit, "pod-max-pids", 0, "let each pod have `N` processes (default: any number)")

@@ -34,6 +34,8 @@ func (f *serveFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(commaList(&f.config.Addresses.Pods, netip.ParsePrefix), "cluster-cidr", "give pods addresses from these `RANGES`, one for each family (default "+cluster.ClusterCIDR+")")
 	cmd.Flags().Var(commaList(&f.config.Addresses.Services, netip.ParsePrefix), "service-cidr", "give Services addresses from these `RANGES`, one for each family (default "+cluster.ServiceCIDR+")")
 	cmd.Flags().StringVar(&f.config.SchedulerFile, "scheduler-config", "", "place pods as the KubeSchedulerConfiguration in `FILE` says")
+	cmd.Flags().Var(single(&f.config.ExternalCloud, isExternalCloud), "cloud-provider", "with `external`, leave nodes' addresses, routes and load balancers to a cloud-controller-manager")
+	cmd.Flags().StringSliceVar(&f.config.DisabledControllers, "disable-controllers", nil, "leave out the built-in controllers with these `NAMES`")
 	registerSecurity(cmd.Flags(), &f.config)
 }
 
@@ -104,7 +106,7 @@ func (p *process) simulate(ctx context.Context, count int) error {
 		if err != nil {
 			return err
 		}
-		simulated, err := node.NewSimulated(name, api, p.log)
+		simulated, err := node.Simulation{Name: name, API: api, Cluster: p.cluster.Settings(), Log: p.log}.Agent()
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -49,4 +50,11 @@ func commaList[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
 		}
 		return nil
 	}}
+}
+
+func isExternalCloud(provider string) (bool, error) {
+	if provider != "external" && provider != "" {
+		return false, errors.New("no provider is built in: use external, and run the vendor's cloud-controller-manager")
+	}
+	return provider != "", nil
 }

@@ -99,7 +99,10 @@ func (a Addresses) serviceAddress(offset int) netip.Addr {
 // Settings returns what the cluster's nodes must know of it.
 func (c *Cluster) Settings() join.Settings {
 	a := c.config.Addresses
-	return join.Settings{ClusterCIDRs: a.Pods, ServiceCIDRs: a.Services, DNS: a.serviceAddress(dnsOffset), Domain: Domain}
+	return join.Settings{
+		ClusterCIDRs: a.Pods, ServiceCIDRs: a.Services, DNS: a.serviceAddress(dnsOffset), Domain: Domain,
+		ExternalCloud: c.config.ExternalCloud,
+	}
 }
 
 func (c *Cluster) serviceRanges() *networkingv1.ServiceCIDR {

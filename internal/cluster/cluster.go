@@ -22,6 +22,7 @@ import (
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/controllers"
+	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/custom"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
@@ -46,6 +47,8 @@ type Config struct {
 	// Names are further host names and addresses for the server's certificate.
 	Names     []string
 	Addresses Addresses
+	// ExternalCloud is documented on join.Settings.
+	ExternalCloud bool
 	// MaxStreams is how many requests one HTTP/2 connection may have in flight. Zero is the default.
 	MaxStreams uint16
 	OIDC       authn.OIDCConfig
@@ -230,6 +233,7 @@ func (c *Cluster) runControllers(profiles []placement.Profile) {
 			IssueToken:   c.tokens.IssueForSecret,
 			Disabled:     c.config.DisabledControllers,
 			ClusterCIDRs: c.config.Addresses.Pods,
+			LoadBalancer: loadbalancer.Config{CloudProvider: c.config.ExternalCloud, APIPort: c.address.Port()},
 		})
 	})
 	if c.config.NoScheduler {

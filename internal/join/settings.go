@@ -16,4 +16,6 @@ type Settings struct {
 	// DNS is the cluster IP of the resolver for Domain.
 	DNS    netip.Addr `json:"dns"`
 	Domain string     `json:"domain"`
+	// ExternalCloud leaves nodes' addresses, routes and load balancers to a cloud-controller-manager.
+	ExternalCloud bool `json:"externalCloud,omitempty"`
 }

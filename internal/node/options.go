@@ -28,6 +28,8 @@ type Options struct {
 	Port   uint16
 	Labels map[string]string
 	Taints []corev1.Taint
+	// ProviderID names the machine to a cloud provider.
+	ProviderID string
 
 	MaxPods     uint16
 	Reserved    corev1.ResourceList

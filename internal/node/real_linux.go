@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/agent"
+	agentnode "github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/runtime/builtin"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
@@ -97,6 +98,7 @@ func (n *Node) newAgent(config Config, addresses []netip.Addr) (*agent.Agent, er
 	return agent.New(agent.Config{
 		NodeName: config.Name, Client: client, Runtime: n.runtime, Dir: dir.agent(), Version: version.Git, Log: config.Log,
 		Addresses: addresses, Port: int32(config.Port), Labels: config.Labels, Taints: config.Taints,
+		Cloud:      agentnode.Cloud{External: config.Cluster.ExternalCloud, ProviderID: config.ProviderID, ChosenIPs: config.Addresses},
 		ClusterDNS: []netip.Addr{config.Cluster.DNS}, ClusterDomain: config.Cluster.Domain, ResolvConf: config.ResolvConf,
 		Capacity: corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(config.MaxPods), resource.DecimalSI)},
 		Reserved: config.Reserved, PodPIDLimit: config.PodPIDLimit,

@@ -21,8 +21,8 @@ var (
 )
 
 // Runtime runs pods. Calls for different pods may be concurrent; for one pod
-// the agent overlaps only StopContainer, Pod, Usage and the streams with other calls.
-// Stopping or removing what is already stopped or gone succeeds.
+// the agent overlaps only StopContainer, RemoveContainer, Pod, Usage and the
+// streams with other calls. Stopping or removing what is already stopped or gone succeeds.
 type Runtime interface {
 	// Info describes the runtime for the node's status.
 	Info() Info

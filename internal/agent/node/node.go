@@ -39,6 +39,7 @@ type Description struct {
 	Reserved corev1.ResourceList
 	// Taints are set only when the node is first registered.
 	Taints   []corev1.Taint
+	Cloud    Cloud
 	Info     corev1.NodeSystemInfo
 	Handlers []runtime.Handler
 	// Features are the node's declared features, sorted.

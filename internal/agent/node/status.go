@@ -20,6 +20,7 @@ func (r *Reporter) report(ctx context.Context, now time.Time) error {
 	node, err := r.Nodes.Get(ctx, r.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name, Labels: r.labels(nil)}, Spec: corev1.NodeSpec{Taints: r.Taints}}
+		r.Cloud.mark(node)
 		node.Status = r.status(&node.Status, images, now)
 		node, err = r.Nodes.Create(ctx, node, metav1.CreateOptions{})
 	}
@@ -105,11 +106,15 @@ func (d *Description) describe(s *corev1.NodeStatus) {
 	s.DaemonEndpoints.KubeletEndpoint.Port = d.Port
 	s.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
 
-	s.Addresses, s.RuntimeHandlers = nil, nil
-	for _, address := range d.Addresses {
-		s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address.String()})
+	// Until a cloud provider replaces them, the node's own serve the pods that start it.
+	if !d.Cloud.External || len(s.Addresses) == 0 {
+		s.Addresses = nil
+		for _, address := range d.Addresses {
+			s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address.String()})
+		}
+		s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: d.Name})
 	}
-	s.Addresses = append(s.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: d.Name})
+	s.RuntimeHandlers = nil
 	for _, h := range d.Handlers {
 		s.RuntimeHandlers = append(s.RuntimeHandlers, corev1.NodeRuntimeHandler{
 			Name:     h.Name,

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/safefs"
 )
 
 // PodDisk is what a pod keeps in files.
@@ -30,7 +31,7 @@ type Volume struct {
 }
 
 // Space is an amount of a file system.
-type Space struct{ Bytes, Inodes uint64 }
+type Space = safefs.Space
 
 // Layers returns what the containers have written to the image file system.
 func (d PodDisk) Layers() (s Space) {
@@ -58,7 +59,7 @@ func (d PodDisk) Local() (s Space) {
 // Total returns the pod's ephemeral storage.
 func (d PodDisk) Total() Space {
 	layers, local := d.Layers(), d.Local()
-	return Space{layers.Bytes + local.Bytes, layers.Inodes + local.Inodes}
+	return Space{Bytes: layers.Bytes + local.Bytes, Inodes: layers.Inodes + local.Inodes}
 }
 
 // PodDisk walks a pod's files, which is slow. After an error it returns what it could count.
@@ -107,7 +108,7 @@ func measureVolume(ctx context.Context, pod *corev1.Pod, spec *corev1.Volume, pa
 	case spec.Ephemeral != nil:
 		v.Claim = pod.Name + "-" + spec.Name
 	case spec.CSI == nil:
-		used, err := walk(ctx, path)
+		used, err := safefs.Measure(ctx, path)
 		v.Bytes, v.Inodes = used.Bytes, used.Inodes
 		return v, err
 	}
@@ -118,5 +119,5 @@ func measureVolume(ctx context.Context, pod *corev1.Pod, spec *corev1.Volume, pa
 }
 
 func (f Filesystem) used() Space {
-	return Space{minus(f.Bytes, f.FreeBytes), minus(f.Inodes, f.FreeInodes)}
+	return Space{Bytes: minus(f.Bytes, f.FreeBytes), Inodes: minus(f.Inodes, f.FreeInodes)}
 }

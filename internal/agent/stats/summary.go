@@ -128,7 +128,7 @@ func (s *summarizer) completePod(stats *statsv1.PodStats, sample podSample, disk
 	for i := range stats.Containers {
 		c := &stats.Containers[i]
 		used := disk.Containers[c.Name]
-		c.Rootfs = fsStats(now, s.node.ImageFS, Space{used.LayerBytes, used.LayerInodes})
+		c.Rootfs = fsStats(now, s.node.ImageFS, Space{Bytes: used.LayerBytes, Inodes: used.LayerInodes})
 		c.Logs = fsStats(now, s.node.NodeFS, Space{Bytes: used.LogBytes})
 		c.Logs.InodesUsed = nil // not measured
 	}
@@ -138,7 +138,7 @@ func (s *summarizer) completePod(stats *statsv1.PodStats, sample podSample, disk
 }
 
 func volumeStats(now time.Time, pod *corev1.Pod, v Volume) statsv1.VolumeStats {
-	stats := statsv1.VolumeStats{Name: v.Name, FsStats: *fsStats(now, v.Filesystem, Space{v.Bytes, v.Inodes})}
+	stats := statsv1.VolumeStats{Name: v.Name, FsStats: *fsStats(now, v.Filesystem, Space{Bytes: v.Bytes, Inodes: v.Inodes})}
 	if v.Claim != "" {
 		stats.PVCRef = &statsv1.PVCReference{Namespace: pod.Namespace, Name: v.Claim}
 	}

@@ -1,4 +1,4 @@
-package stats
+package safefs
 
 import (
 	"context"
@@ -14,9 +14,9 @@ import (
 // maxDepth bounds the folders that a walk holds open.
 const maxDepth = 1000
 
-// walk counts what a tree takes of its file system. A container may change the
+// Measure counts what a tree takes of its file system. A container may change the
 // tree meanwhile, so it goes from folder to folder by descriptor and follows no link.
-func walk(ctx context.Context, path string) (Space, error) {
+func Measure(ctx context.Context, path string) (Space, error) {
 	var root unix.Stat_t
 	if err := unix.Lstat(path, &root); err != nil {
 		return Space{}, &fs.PathError{Op: "lstat", Path: path, Err: err}
