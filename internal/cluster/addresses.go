@@ -22,7 +22,7 @@ const (
 	Domain      = "cluster.local"
 )
 
-// Where the kubernetes and kube-dns Services lie in the first Service range.
+// Where the kubernetes and kube-dns Services lie in a Service range.
 const (
 	apiOffset = 1
 	dnsOffset = 10
@@ -88,21 +88,27 @@ func (a Addresses) MaxNodes() int {
 	return 1 << bits
 }
 
-func (a Addresses) serviceAddress(offset int) netip.Addr {
-	address := a.Services[0].Addr()
+func addressIn(r netip.Prefix, offset int) netip.Addr {
+	address := r.Addr()
 	for range offset {
 		address = address.Next()
 	}
 	return address
 }
 
+func (a Addresses) api() netip.Addr { return addressIn(a.Services[0], apiOffset) }
+
 // Settings returns what the cluster's nodes must know of it.
 func (c *Cluster) Settings() join.Settings {
 	a := c.config.Addresses
-	return join.Settings{
-		ClusterCIDRs: a.Pods, ServiceCIDRs: a.Services, DNS: a.serviceAddress(dnsOffset), Domain: Domain,
+	settings := join.Settings{
+		ClusterCIDRs: a.Pods, ServiceCIDRs: a.Services, DNS: addressIn(a.Services[0], dnsOffset), Domain: Domain,
 		ExternalCloud: c.config.ExternalCloud,
 	}
+	if len(a.Services) > 1 {
+		settings.SecondaryDNS = addressIn(a.Services[1], dnsOffset)
+	}
+	return settings
 }
 
 func (c *Cluster) serviceRanges() *networkingv1.ServiceCIDR {

@@ -136,7 +136,7 @@ func (c *Cluster) apiService() *corev1.Service {
 			Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
 		},
 		Spec: corev1.ServiceSpec{
-			ClusterIP: c.config.Addresses.serviceAddress(apiOffset).String(),
+			ClusterIP: c.config.Addresses.api().String(),
 			Ports:     []corev1.ServicePort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: 443, TargetPort: intstr.FromInt32(int32(c.address.Port()))}},
 		},
 	}
@@ -179,7 +179,7 @@ func (c *Cluster) legacyEndpoints() *corev1.Endpoints {
 
 // dnsService has no endpoints: each node answers at its address itself.
 func (c *Cluster) dnsService() *corev1.Service {
-	return &corev1.Service{
+	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: metav1.NamespaceSystem, Name: "kube-dns",
 			Labels: map[string]string{"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true"},
@@ -189,4 +189,9 @@ func (c *Cluster) dnsService() *corev1.Service {
 			{Name: "dns-tcp", Protocol: corev1.ProtocolTCP, Port: 53},
 		}},
 	}
+	if second := c.Settings().SecondaryDNS; second.IsValid() {
+		service.Spec.ClusterIPs = []string{service.Spec.ClusterIP, second.String()}
+		service.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
+	}
+	return service
 }

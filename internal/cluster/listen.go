@@ -41,7 +41,7 @@ func (c *Cluster) newServer(api http.Handler) *http.Server {
 		advertised = []string{c.config.Advertise.String()}
 	}
 	certificate := c.authority.Serving(slices.Concat(c.config.Names, advertised, []string{
-		"localhost", "127.0.0.1", "::1", hostname, listenHost, c.config.Addresses.serviceAddress(apiOffset).String(),
+		"localhost", "127.0.0.1", "::1", hostname, listenHost, c.config.Addresses.api().String(),
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + Domain,
 	})...)
 	return &http.Server{

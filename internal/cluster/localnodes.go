@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -28,15 +27,6 @@ type localNodes struct {
 type agentConn struct {
 	net.Conn
 	agent http.Handler
-}
-
-// Read reports a closed pipe as a socket would, which stream libraries take for a normal end.
-func (c agentConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if errors.Is(err, io.ErrClosedPipe) {
-		err = io.EOF
-	}
-	return n, err
 }
 
 type agentKey struct{}

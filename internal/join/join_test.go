@@ -181,7 +181,7 @@ func TestSettingsOutlastTheServer(t *testing.T) {
 	check(member.Join(t.Context(), newToken(t, c, time.Time{})))
 	served := fmt.Sprint(must(member.Settings(t.Context())))
 	check(c.Close())
-	want := "{[10.244.0.0/14] [10.96.0.0/16] 10.96.0.10 cluster.local"
+	want := "{[10.244.0.0/14] [10.96.0.0/16] 10.96.0.10 "
 	if kept := fmt.Sprint(must(member.Settings(t.Context()))); kept != served || !strings.HasPrefix(served, want) {
 		t.Errorf("got %s and then %s", served, kept)
 	}

@@ -13,9 +13,10 @@ type Settings struct {
 	// range for each address family, the primary first.
 	ClusterCIDRs []netip.Prefix `json:"clusterCIDRs"`
 	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs"`
-	// DNS is the cluster IP of the resolver for Domain.
-	DNS    netip.Addr `json:"dns"`
-	Domain string     `json:"domain"`
+	// DNS is the cluster IP of the resolver for Domain, and SecondaryDNS that in a second family.
+	DNS          netip.Addr `json:"dns"`
+	SecondaryDNS netip.Addr `json:"secondaryDNS,omitzero"`
+	Domain       string     `json:"domain"`
 	// ExternalCloud leaves nodes' addresses, routes and load balancers to a cloud-controller-manager.
 	ExternalCloud bool `json:"externalCloud,omitempty"`
 }

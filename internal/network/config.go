@@ -77,6 +77,8 @@ type Config struct {
 	// AlwaysTunnel uses VXLAN also to nodes on a shared link, for networks that
 	// carry no addresses but the nodes' own. All nodes should have the same value.
 	AlwaysTunnel bool
+	// CloudRoutes leaves the way to other nodes' pods to the network that the node is on.
+	CloudRoutes bool
 
 	// The kernel's limit on tracked connections is raised to ConntrackMaxPerCore
 	// for each core, and at least ConntrackMin. It is left alone if the first is zero.

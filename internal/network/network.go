@@ -229,6 +229,9 @@ func (n *Network) route(podCIDRs []netip.Prefix) error {
 		return fatalError{fmt.Errorf("the pod range of node %s changed to %v: start Proa again, and delete the node's pods", self.Name, self.PodCIDRs)}
 	}
 	peers, senders := n.view.takePeers(), map[string][]netip.Addr{}
+	if n.config.CloudRoutes {
+		peers = nil
+	}
 	for name, peer := range peers {
 		senders[name] = peer.Addresses
 	}

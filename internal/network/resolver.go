@@ -50,6 +50,9 @@ func (n *Network) listenDNS(own []netip.Addr) (*resolver, error) {
 		},
 	})}
 	for _, addr := range addresses {
+		if addr != n.config.DNS && len(own) == 1 {
+			continue // the node is from before the cluster had a second family
+		}
 		listener, err := listenInFamily(own, addr)
 		if err != nil {
 			for _, opened := range r.listeners {

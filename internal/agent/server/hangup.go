@@ -43,7 +43,8 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return watched, bufio.NewReadWriter(bufio.NewReader(watched), buffers.Writer), nil
 }
 
-// watchedConn calls cancel once reading fails.
+// watchedConn calls cancel once reading fails. However the client left, that is
+// the end of its input, and no fault for the stream libraries to log.
 type watchedConn struct {
 	net.Conn
 	reader io.Reader // what net/http had read ahead, and then the connection
@@ -54,8 +55,9 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 	n, err := c.reader.Read(p)
 	if err != nil {
 		c.cancel()
+		return n, io.EOF
 	}
-	return n, err
+	return n, nil
 }
 
 func (c *watchedConn) Close() error {

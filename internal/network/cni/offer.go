@@ -88,7 +88,8 @@ func (p Plugins) Offer(podCIDRs []netip.Prefix, mtu int) error {
 	if err := renameio.Symlink(path, filepath.Join(p.Dir, offerLink)); err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, data, 0o644)
+	// containerd notices a rename within the folder, but not one into it.
+	return renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(p.ConfDir))
 }
 
 // Withdraw removes what Offer wrote, if anything.
