@@ -69,6 +69,11 @@ require (
 )
 
 require (
+	github.com/anishathalye/porcupine v1.3.1 // indirect
+	go.etcd.io/bbolt v1.5.1 // indirect
+)
+
+require (
 	cyphar.com/go-pathrs v0.2.5 // indirect
 	github.com/container-storage-interface/spec v1.14.0 // indirect
 	github.com/containernetworking/cni v1.3.1 // indirect

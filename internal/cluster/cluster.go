@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/clock"
 
@@ -39,6 +40,8 @@ import (
 type Config struct {
 	// DataDir is where the cluster is kept. Empty keeps it in memory.
 	DataDir string
+	// StoreFS is the file system of the data folder's database. Nil is the machine's.
+	StoreFS vfs.FS
 	// Listen is a host and port. Empty picks a free port on loopback.
 	Listen string
 	// Advertise is the address at which nodes and pods reach the server. The
@@ -78,6 +81,7 @@ type Cluster struct {
 	frontProxy *pki.Authority
 	tokens     *authn.Tokens
 	store      *store.Store
+	disk       *pebbledisk.Disk // nil unless the store is in the data folder
 	registry   *registry.Registry
 	system     *registry.Registry // the same without webhooks, for the cluster's own objects
 	webhooks   *webhook.Caller
@@ -184,7 +188,7 @@ func (c *Cluster) open(served *kinds.Set) error {
 	loading.Go(func() (err error) {
 		backend := store.InMemory()
 		if dir != "" {
-			disk, err := pebbledisk.Open(filepath.Join(dir, storeFolder), c.config.Log)
+			disk, err := c.openDisk()
 			if err != nil {
 				return err
 			}
@@ -255,7 +259,8 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 		Dial:               c.config.Dial,
 		WebhooksMissingSAN: c.webhooks.MissingSAN,
 		Checks: []apiserver.Check{
-			{Name: "etcd", Component: "etcd-0", Run: c.store.Healthy}, // named as monitoring expects
+			{Name: "etcd", Component: "etcd-0", Run: c.storeAlive}, // named as monitoring expects
+			{Name: "disk", ReadyOnly: true, Run: c.diskWritable},
 			// A part that fails ends the context.
 			{Name: "controllers", Component: "controller-manager", Run: c.ctx.Err},
 			{Name: "scheduler", Component: "scheduler", Run: c.ctx.Err},

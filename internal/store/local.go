@@ -2,19 +2,48 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Disk keeps a local backend's records across restarts.
 type Disk interface {
 	// Load passes on, in key order, every record whose key starts with prefix.
 	Load(prefix string, each func(Record) error) error
-	// Revision returns the highest revision ever written, or zero.
+	// Revision returns the highest revision ever written, or zero. After a failed
+	// Write, it fails until it is settled for good whether that one took effect.
 	Revision() (int64, error)
 	// Write makes all of the records durable, or none. They are in revision order.
 	Write([]Record) error
 	Close() error
+}
+
+// DiskError is a write that a disk could not take.
+type DiskError struct {
+	Cause error
+	// Refused is set if nothing was written. Otherwise the write may yet take effect.
+	Refused bool
+}
+
+func (e *DiskError) Error() string {
+	if e.Refused {
+		return "the server cannot store anything now, and did not store this: " + e.Cause.Error()
+	}
+	return "the server's disk failed during this write, which may or may not take effect: " + e.Cause.Error()
+}
+
+func (e *DiskError) Unwrap() error { return e.Cause }
+
+// Status is the error as the API tells it.
+func (e *DiskError) Status() metav1.Status {
+	if e.Refused {
+		return metav1.Status{Status: metav1.StatusFailure, Code: http.StatusInsufficientStorage, Message: e.Error()}
+	}
+	return metav1.Status{Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Reason: metav1.StatusReasonInternalError, Message: e.Error()}
 }
 
 // maxBatch bounds the commits that share one write to disk.
@@ -29,6 +58,8 @@ type local struct {
 	queue   chan *commit // unbuffered, so a commit that was taken is always answered
 	closing chan struct{}
 	running sync.WaitGroup
+	// doubtful is the batch whose write failed, and which the disk may hold all the same.
+	doubtful []Transaction
 }
 
 type commit struct {
@@ -93,8 +124,32 @@ func (l *local) run(revision int64) {
 				waiting = false
 			}
 		}
+		if err := l.settle(); err != nil {
+			for _, c := range batch {
+				c.done <- err
+			}
+			continue
+		}
 		revision = l.write(batch, revision)
 	}
+}
+
+// settle makes the mirror agree with the disk about the doubtful batch. Nothing
+// may be written before, since guards are checked against the mirror. Either
+// way, the batch's revisions are not used again.
+func (l *local) settle() error {
+	if l.doubtful == nil {
+		return nil
+	}
+	stored, err := l.disk.Revision()
+	if err != nil {
+		return &DiskError{Cause: err, Refused: true}
+	}
+	if stored == l.doubtful[len(l.doubtful)-1].Revision {
+		l.mirror.Apply(l.doubtful)
+	}
+	l.doubtful = nil
+	return nil
 }
 
 // write commits a batch after a revision, and returns the last one it used.
@@ -126,8 +181,8 @@ func (l *local) write(batch []*commit, revision int64) int64 {
 	if len(transactions) > 0 {
 		if err = l.disk.Write(records); err == nil {
 			l.mirror.Apply(transactions)
-		} else {
-			err = fmt.Errorf("writing to disk: %w", err)
+		} else if failure, ok := errors.AsType[*DiskError](err); !ok || !failure.Refused {
+			l.doubtful, err = transactions, fmt.Errorf("writing to disk: %w", err)
 		}
 	}
 	// Conflicts are answered only now, so that a retry sees what it lost to.

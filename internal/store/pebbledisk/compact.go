@@ -1,11 +1,20 @@
 package pebbledisk
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // Compact rewrites the database's files, leaving out overwritten and deleted values.
 func (d *Disk) Compact() error {
-	if err := d.db.Flush(); err != nil {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.prepare(); err != nil {
 		return err
 	}
-	return d.db.Compact(context.Background(), []byte{0}, []byte{0xff}, false)
+	err := d.db.Flush()
+	if err == nil {
+		err = d.db.Compact(context.Background(), []byte{0}, []byte{0xff}, false)
+	}
+	return cmp.Or(d.fuse.blown(), err)
 }

@@ -5,10 +5,12 @@
 package pebbledisk
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -23,9 +25,22 @@ const (
 	headerSize  = 16
 )
 
-// Disk is a store.Disk.
+// Disk is a store.Disk. It outlives a full or failing file system: it refuses
+// writes for as long as that lasts, and then opens its database anew.
 type Disk struct {
-	db *pebble.DB
+	fs  vfs.FS
+	dir string
+	log *slog.Logger
+
+	mu   sync.Mutex // guards the fields below, and is held while the database is used
+	db   *pebble.DB // nil after a failure, until it is opened again
+	fuse *fuse      // of the latest db
+	// revision is the highest that is known to be durable.
+	revision int64
+	// credit is how many bytes may be written before the next look at the free space.
+	credit int
+	// refusing is set from a failure to the recovery, so that each is logged once.
+	refusing bool
 }
 
 // Open opens or creates the database in a folder.
@@ -35,9 +50,21 @@ func Open(dir string, log *slog.Logger) (*Disk, error) {
 
 // OpenFS is Open on any file system, such as one that can simulate a power cut.
 func OpenFS(fs vfs.FS, dir string, log *slog.Logger) (*Disk, error) {
-	db, err := pebble.Open(dir, &pebble.Options{
-		FS:     fs, // given outright, so that pebble starts no disk-health tickers
-		Logger: logger{log},
+	d := &Disk{fs: fs, dir: dir, log: log}
+	d.revision = d.readWitness()
+	if err := d.open(); err != nil {
+		return nil, fmt.Errorf("opening the database in %s: %w", dir, err)
+	}
+	return d, nil
+}
+
+func (d *Disk) options(fuse *fuse) *pebble.Options {
+	return &pebble.Options{
+		FS:     fuse, // given outright, so that pebble starts no disk-health tickers
+		Logger: logger{d.log, fuse},
+		// Left alone, pebble would end the process.
+		EventListener:    &pebble.EventListener{DataCorruption: func(info pebble.DataCorruptionInfo) { _ = fuse.blow(&DamageError{info.Path, info.Details}) }},
+		ErrorIfNotExists: d.revision > 0,
 		// Pinned, so that a newer library does not change what is on disk.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		// Records are read once, at start-up.
@@ -45,20 +72,61 @@ func OpenFS(fs vfs.FS, dir string, log *slog.Logger) (*Disk, error) {
 		MemTableSize:          16 << 20,
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 48,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("opening the database in %s: %w", dir, err)
 	}
-	return &Disk{db: db}, nil
 }
 
-func (d *Disk) Load(prefix string, each func(store.Record) error) (err error) {
+// open replays the log into a new table and syncs that. So whatever it shows is
+// durable, even if the page cache alone had kept it after a failed fsync.
+func (d *Disk) open() (err error) {
+	if err := d.inspect(); err != nil {
+		return err
+	}
+	fuse := &fuse{FS: d.fs}
+	db, err := pebble.Open(d.dir, d.options(fuse))
+	if err != nil {
+		return cmp.Or(fuse.blown(), d.explain(err))
+	}
+	revision, err := d.checkRevision(db)
+	if err := cmp.Or(fuse.blown(), err); err != nil {
+		_ = db.Close() // err says more
+		return err
+	}
+	d.db, d.fuse, d.revision = db, fuse, revision
+	d.writeWitness()
+	return nil
+}
+
+// read lends the database, or a read-only view of it while it cannot be written.
+func (d *Disk) read(use func(*pebble.DB) error) error {
+	if d.failure() == nil {
+		return use(d.db)
+	}
+	return d.readOnly(use)
+}
+
+func (d *Disk) readOnly(use func(*pebble.DB) error) error {
+	options := d.options(&fuse{FS: d.fs})
+	options.ReadOnly = true
+	db, err := pebble.Open(d.dir, options)
+	if err != nil {
+		return d.explain(err)
+	}
+	return errors.Join(use(db), db.Close())
+}
+
+func (d *Disk) Load(prefix string, each func(store.Record) error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.read(func(db *pebble.DB) error { return d.explain(scan(db, prefix, each)) })
+}
+
+func scan(db *pebble.DB, prefix string, each func(store.Record) error) (err error) {
 	// Keys are UTF-8, which never has the byte 0xff.
-	iter, err := d.db.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix + "\xff")})
+	iter, err := db.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix + "\xff")})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, iter.Close()) }()
+	defer func() { err = cmp.Or(err, iter.Close()) }()
 	for iter.First(); iter.Valid(); iter.Next() {
 		value, err := iter.ValueAndErr()
 		if err != nil {
@@ -80,7 +148,18 @@ func (d *Disk) Load(prefix string, each func(store.Record) error) (err error) {
 }
 
 func (d *Disk) Revision() (int64, error) {
-	value, closer, err := d.db.Get([]byte(revisionKey))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failure() != nil {
+		if err := d.prepare(); err != nil {
+			return 0, err
+		}
+	}
+	return d.revision, nil
+}
+
+func storedRevision(db *pebble.DB) (int64, error) {
+	value, closer, err := db.Get([]byte(revisionKey))
 	if errors.Is(err, pebble.ErrNotFound) {
 		return 0, nil
 	}
@@ -95,6 +174,11 @@ func (d *Disk) Revision() (int64, error) {
 }
 
 func (d *Disk) Write(records []store.Record) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.prepare(); err != nil {
+		return &store.DiskError{Cause: err, Refused: true}
+	}
 	batch := d.db.NewBatch()
 	defer batch.Close()
 	for _, record := range records {
@@ -102,11 +186,17 @@ func (d *Disk) Write(records []store.Record) error {
 			return err
 		}
 	}
-	highest := binary.BigEndian.AppendUint64(nil, uint64(records[len(records)-1].Revision))
-	if err := batch.Set([]byte(revisionKey), highest, nil); err != nil {
+	highest := records[len(records)-1].Revision
+	if err := batch.Set([]byte(revisionKey), binary.BigEndian.AppendUint64(nil, uint64(highest)), nil); err != nil {
 		return err
 	}
-	return batch.Commit(pebble.Sync)
+	d.credit -= batch.Len()
+	// Pebble is never told of a failure, so only the fuse knows whether this was synced.
+	if err := cmp.Or(batch.Commit(pebble.Sync), d.fuse.blown()); err != nil {
+		return &store.DiskError{Cause: err}
+	}
+	d.revision = highest
+	return nil
 }
 
 func add(batch *pebble.Batch, record store.Record) error {
@@ -121,13 +211,28 @@ func add(batch *pebble.Batch, record store.Record) error {
 	return op.Finish()
 }
 
-func (d *Disk) Close() error { return d.db.Close() }
+func (d *Disk) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failure() == nil {
+		d.writeWitness()
+		return d.db.Close()
+	}
+	return nil
+}
 
-type logger struct{ log *slog.Logger }
+type logger struct {
+	log  *slog.Logger
+	fuse *fuse
+}
 
 func (l logger) Infof(format string, args ...any) { l.log.Debug(fmt.Sprintf(format, args...)) }
 
-func (l logger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) {
+	if l.fuse.blown() == nil { // afterwards, pebble only misses the files that it was not let write
+		l.log.Error(fmt.Sprintf(format, args...))
+	}
+}
 
-// Fatalf must not return: pebble calls it when it can no longer tell what is on disk.
+// Fatalf must not return. With the fuse in place, only a broken invariant leads here.
 func (l logger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

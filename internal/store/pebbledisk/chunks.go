@@ -1,0 +1,67 @@
+package pebbledisk
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math/bits"
+)
+
+// Logs and manifests are blocks of chunks, as pebble's record package documents:
+// a checksum (4 bytes), a length (2), a type (1), in a log also the log's number
+// (4) and perhaps an offset (8), and then the payload.
+const (
+	blockSize = 32 << 10
+	// The types come in three families of four: whole, first, middle and last.
+	chunkTypes = 12
+)
+
+var (
+	chunkHeaders = [...]int{7, 11, 19} // by family
+	errHole      = errors.New("intact records follow an unreadable one")
+)
+
+// scanChunks reports whether a file ends in something unreadable. It fails if a
+// record starts after that: each is synced before the next is written, so a
+// crash can tear only the last. A manifest has log number zero.
+func scanChunks(file io.Reader, logNumber uint32) (torn bool, err error) {
+	buffer := make([]byte, blockSize)
+	for offset := 0; ; offset += blockSize {
+		n, err := io.ReadFull(file, buffer)
+		if err == io.EOF {
+			return torn, nil
+		} else if err != nil && err != io.ErrUnexpectedEOF {
+			return torn, err
+		}
+		for rest := buffer[:n]; len(rest) > 0; {
+			size, starts := chunkAt(rest, logNumber)
+			if starts && torn {
+				return true, fmt.Errorf("%w, from byte %d on", errHole, offset+n-len(rest))
+			}
+			padding := n == blockSize && len(rest) < chunkHeaders[2] && rest[0] == 0
+			torn = torn || (size == 0 && !padding)
+			rest = rest[max(size, 1):]
+		}
+	}
+}
+
+// chunkAt returns the size of the intact chunk that data begins with, or zero,
+// and whether it starts a record.
+func chunkAt(data []byte, logNumber uint32) (size int, starts bool) {
+	if len(data) < chunkHeaders[0] || data[6] == 0 || data[6] > chunkTypes {
+		return 0, false
+	}
+	family, position := (data[6]-1)/4, (data[6]-1)%4
+	size = chunkHeaders[family] + int(binary.LittleEndian.Uint16(data[4:]))
+	// A log's file is used again, so its end holds the chunks of an earlier log.
+	if size > len(data) || (family == 0) != (logNumber == 0) || (family > 0 && binary.LittleEndian.Uint32(data[7:]) != logNumber) {
+		return 0, false
+	}
+	const mask = 0xa282ead8 // of LevelDB's stored checksums
+	if bits.RotateLeft32(crc32.Checksum(data[6:size], crc32.MakeTable(crc32.Castagnoli)), 17)+mask != binary.LittleEndian.Uint32(data) {
+		return 0, false
+	}
+	return size, position < 2
+}
