@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
 
-.PHONY: up build test test-vm test-cloud race lint conformance bench-services generate
+.PHONY: up build test test-vm test-cloud robustness race lint conformance bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -31,6 +31,11 @@ endif
 test-vm: build
 	@scripts/need qemu-system-x86_64:qemu-system-x86 cpio
 	test/vm/run bin/proa
+
+# Checks what clients see through 1,000 crashes and power losses. SEED picks another series.
+SEED ?= 1
+robustness:
+	go test -v -count=1 -timeout 2h ./test/robustness -crashes 1000 -seed $(SEED)
 
 race:
 	CGO_ENABLED=1 go test -race $(SHARING)

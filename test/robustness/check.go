@@ -160,7 +160,9 @@ func checkOrder(w Watch) error {
 func checkComplete(w Watch, versions map[string]version) error {
 	told := map[Object]bool{}
 	for _, event := range w.Events {
-		told[event.Object] = true
+		if event.Type != watch.Bookmark {
+			told[event.Object] = true
+		}
 	}
 	for _, v := range versions {
 		if !w.selects(v.key) || v.Revision <= w.Revision || v.Revision > w.progress() || told[v.Object] {

@@ -70,6 +70,8 @@ type tamperer struct {
 	rewrite func(line []byte) []byte
 }
 
+func (t tamperer) WrappedRoundTripper() http.RoundTripper { return t.next }
+
 func (t tamperer) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := t.next.RoundTrip(request)
 	if err != nil || !request.URL.Query().Has("watch") {
