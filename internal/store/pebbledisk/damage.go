@@ -35,7 +35,8 @@ func (d *Disk) explain(err error) error {
 	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
 		return &DamageError{info.Path, info.Details}
 	}
-	if pebble.IsCorruptionError(err) || errors.Is(err, pebble.ErrDBDoesNotExist) || errors.Is(err, fs.ErrNotExist) {
+	resized := strings.Contains(err.Error(), "object size mismatch") // pebble does not mark this one
+	if resized || pebble.IsCorruptionError(err) || errors.Is(err, pebble.ErrDBDoesNotExist) || errors.Is(err, fs.ErrNotExist) {
 		return &DamageError{d.dir, err}
 	}
 	return err

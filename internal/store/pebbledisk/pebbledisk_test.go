@@ -1,0 +1,216 @@
+package pebbledisk
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/proa-project/proa/internal/store"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func must[T any](value T, err error) T {
+	succeed(err)
+	return value
+}
+
+func succeed(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// noise is a value that does not compress, and that follows from its revision.
+func noise(revision int64, size int) []byte {
+	value := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(revision), byte(revision >> 8)}).Read(value)
+	return value
+}
+
+func put(d *Disk, revision int64, size int) error {
+	return d.Write([]store.Record{{Key: fmt.Sprintf("/registry/%05d", revision), Revision: revision, Value: noise(revision, size)}})
+}
+
+// contents returns the revisions that a disk holds, and checks their values.
+func contents(d *Disk) (map[int64]bool, error) {
+	held := map[int64]bool{}
+	return held, d.Load("/registry/", func(r store.Record) error {
+		if !bytes.Equal(r.Value, noise(r.Revision, len(r.Value))) {
+			panic("a damaged value was served: " + r.Key)
+		}
+		held[r.Revision] = true
+		return nil
+	})
+}
+
+// Each change to a file fails in turn: those of logs, tables, manifests and folders.
+func TestAnyFailureIsOutlived(t *testing.T) {
+	for failing := int64(1); ; failing++ {
+		memory := vfs.NewCrashableMem()
+		var changes atomic.Int64
+		fs := errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			opening := op.Kind == errorfs.OpMkdirAll || op.Kind == errorfs.OpLock || op.Kind == errorfs.OpFileClose
+			if op.Kind.ReadOrWrite() == errorfs.OpIsWrite && !opening && changes.Add(1) == failing {
+				return syscall.EIO
+			}
+			return nil
+		}))
+		d, err := OpenFS(fs, "db", quiet)
+		if err != nil {
+			d = must(OpenFS(fs, "db", quiet))
+		}
+		outcomes := map[int64]error{}
+		for revision := int64(1); revision <= 8; revision++ {
+			outcomes[revision] = put(d, revision, 60<<10) // enough to start new logs
+			if revision%3 == 0 {
+				_ = d.Compact()
+			}
+			must(contents(d))
+		}
+		reached := changes.Swap(failing) >= failing
+		if outcomes[9] = d.Writable(); outcomes[9] == nil {
+			outcomes[9] = put(d, 9, 10)
+		}
+		after := must(OpenFS(memory.CrashClone(vfs.CrashCloneCfg{}), "db", quiet))
+		held := must(contents(after))
+		for revision, err := range outcomes {
+			failure, _ := errors.AsType[*store.DiskError](err)
+			if (err == nil && !held[revision]) || (err != nil && failure == nil) || (failure != nil && failure.Refused && held[revision]) {
+				t.Errorf("change %d failed: write %d got %v, and held is %v", failing, revision, err, held[revision])
+			}
+		}
+		if len(held) < 8 {
+			t.Errorf("change %d failed: writes did not resume: %v", failing, outcomes)
+		}
+		succeed(errors.Join(d.Close(), after.Close()))
+		if !reached {
+			t.Logf("tried %d failures", failing-1)
+			return
+		}
+	}
+}
+
+// crashed returns a folder as a crash would leave it, with two tables and 20 writes in its log.
+func crashed(t *testing.T) string {
+	live, left := t.TempDir(), t.TempDir()
+	d := must(Open(live, quiet))
+	defer d.Close()
+	for revision := int64(1); revision <= 60; revision++ {
+		succeed(put(d, revision, 5000))
+		if revision == 20 || revision == 40 {
+			succeed(d.db.Flush())
+		}
+	}
+	succeed(os.CopyFS(left, os.DirFS(live)))
+	return left
+}
+
+func TestDamageIsReported(t *testing.T) {
+	original := crashed(t)
+	flip := func(at func(size int) int) func([]byte) []byte {
+		return func(data []byte) []byte { data[at(len(data))] ^= 1; return data }
+	}
+	middle := flip(func(size int) int { return size / 2 })
+	for name, test := range map[string]struct {
+		files string
+		harm  func([]byte) []byte
+		want  string // in the error; empty for the file's name
+	}{
+		"table":                 {"*.sst", middle, ""},
+		"table's footer":        {"*.sst", flip(func(size int) int { return size - 20 }), ""},
+		"table cut short":       {"*.sst", func(data []byte) []byte { return data[:len(data)/2] }, ""},
+		"log's start":           {"*.log", flip(func(int) int { return 4 }), ""},
+		"log's middle":          {"*.log", middle, ""},
+		"log's last but one":    {"*.log", flip(func(size int) int { return size - 5200 }), ""},
+		"log with a zeroed run": {"*.log", func(data []byte) []byte { clear(data[4096:8192]); return data }, ""},
+		"log emptied":           {"*.log", func([]byte) []byte { return nil }, "is lost"},
+		"manifest's middle":     {"MANIFEST-*", middle, ""},
+		"manifest's end":        {"MANIFEST-*", flip(func(size int) int { return size - 2 }), ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			succeed(os.CopyFS(dir, os.DirFS(original)))
+			paths := must(filepath.Glob(filepath.Join(dir, test.files)))
+			path := paths[len(paths)-1]
+			if name == "manifest's end" { // without the logs that could make up for it
+				for _, log := range must(filepath.Glob(filepath.Join(dir, "*.log"))) {
+					succeed(os.Remove(log))
+				}
+			}
+			succeed(os.WriteFile(path, test.harm(must(os.ReadFile(path))), 0o600))
+			for range 2 { // a refusal must not make the next start succeed
+				d, err := Open(dir, quiet)
+				if err == nil {
+					_, err = contents(d)
+					succeed(d.Close())
+				}
+				want := cmp.Or(test.want, strings.TrimSuffix(filepath.Base(path), ".sst"))
+				if _, damaged := errors.AsType[*DamageError](err); !damaged || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "proa restore") {
+					t.Fatalf("want damage with %q, got %v", want, err)
+				}
+			}
+		})
+	}
+}
+
+func TestTornTailIsNoDamage(t *testing.T) {
+	dir := crashed(t)
+	logs := must(filepath.Glob(filepath.Join(dir, "*.log")))
+	path := logs[len(logs)-1]
+	succeed(os.Truncate(path, must(os.Stat(path)).Size()-1000))
+	d := must(Open(dir, quiet))
+	defer d.Close()
+	if held := must(contents(d)); len(held) != 59 {
+		t.Errorf("%d writes are left, want all but the torn one", len(held))
+	}
+}
+
+func TestChurnStaysBounded(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes 600 MiB")
+	}
+	const live, size, rounds, bound = 32, 64 << 10, 9600, 128 << 20
+	fs := vfs.NewMem()
+	d := must(OpenFS(fs, "db", quiet))
+	defer d.Close()
+	value, most := noise(1, size), int64(0)
+	for revision := int64(live); revision < rounds; revision++ {
+		// New names come and old ones go, as with pods.
+		succeed(d.Write([]store.Record{
+			{Key: fmt.Sprint("/registry/", revision-live), Revision: revision},
+			{Key: fmt.Sprint("/registry/", revision), Revision: revision, Value: value},
+		}))
+		var used int64
+		for _, name := range must(fs.List("db")) {
+			if info, err := fs.Stat("db/" + name); err == nil {
+				used += info.Size()
+			}
+		}
+		most = max(most, used)
+	}
+	if t.Logf("at most %d MiB", most>>20); most > bound {
+		t.Errorf("the folder grew past %d MiB", bound>>20)
+	}
+}
+
+func FuzzScanChunks(f *testing.F) {
+	f.Add([]byte{0, 0, 0, 0, 1, 0, 9, 1, 0, 0, 0}, uint32(1))
+	f.Fuzz(func(t *testing.T, data []byte, number uint32) {
+		if torn, err := scanChunks(bytes.NewReader(data), number); err != nil && !(torn && errors.Is(err, errHole)) {
+			t.Fatal(err)
+		}
+	})
+}
