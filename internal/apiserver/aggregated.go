@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
+	metricsv1 "k8s.io/metrics/pkg/apis/metrics/v1"
 
 	"github.com/proa-project/proa/internal/apiserver/aggregation"
 	"github.com/proa-project/proa/internal/kinds/apiregistration"
@@ -65,11 +66,14 @@ func errUnavailable(backend *aggregation.Backend) error {
 	return apierrors.NewServiceUnavailable("the APIService " + backend.Spec.Version + "." + backend.Spec.Group + " is not available")
 }
 
-// LocalAPIs returns the groups and versions that the server answers itself.
+// LocalAPIs returns the groups and versions that the server answers itself. It
+// leaves out metrics.k8s.io, whose APIServices are for a metrics-server to create.
 func (s *Server) LocalAPIs() (apis []apiregistration.LocalAPI) {
 	for i, group := range s.currentRoutes().groups() {
 		for _, v := range group.versions {
-			apis = append(apis, v.local(i))
+			if v.Group != metricsv1.GroupName {
+				apis = append(apis, v.local(i))
+			}
 		}
 	}
 	return apis

@@ -26,6 +26,8 @@ type route struct {
 	namespaced bool
 	shortNames []string
 	verbs      verbs
+	// columns, if set, are those of a table of bodies that are not stored.
+	columns []kinds.Column[store.Object]
 	// otherwise, if set, answers the methods that have no verb.
 	otherwise handlerFunc
 	// raw routes answer with something other than API objects, and may have a longer path.
@@ -44,6 +46,7 @@ func (v verbs) names() []string { return slices.Sorted(maps.Keys(v)) }
 // routes is all that is served for one set of kinds. It never changes.
 type routes struct {
 	kinds   *kinds.Set
+	usage   bool     // whether metrics.k8s.io is among them
 	all     []*route // in the order of discovery
 	byKey   map[routeKey]*route
 	openAPI *openAPIDocuments
@@ -51,24 +54,27 @@ type routes struct {
 
 // currentRoutes returns routes that take in every definition written so far.
 func (s *Server) currentRoutes() *routes {
-	served, latest := s.Registry.Kinds(), s.latest.Load()
-	if latest == nil || latest.kinds != served {
-		latest = buildRoutes(served, latest)
+	served, usage, latest := s.Registry.Kinds(), s.servesUsage(), s.latest.Load()
+	if latest == nil || latest.kinds != served || latest.usage != usage {
+		latest = buildRoutes(served, usage, latest)
 		s.latest.Store(latest)
 	}
 	return latest
 }
 
-func buildRoutes(served *kinds.Set, previous *routes) *routes {
-	rs := &routes{kinds: served, byKey: map[routeKey]*route{}}
+func buildRoutes(served *kinds.Set, usage bool, previous *routes) *routes {
+	rs := &routes{kinds: served, usage: usage, byKey: map[routeKey]*route{}}
 	for _, kind := range served.Served() {
 		rs.all = append(rs.all, kindRoutes(kind)...)
 	}
 	rs.all = append(append(rs.all, componentRoute()), reviewRoutes()...)
+	rs.openAPI = rs.describeInOpenAPI(previous)
+	if usage { // its kinds have no schemas
+		rs.all = append(rs.all, usageRoutes(served)...)
+	}
 	for _, r := range rs.all {
 		rs.byKey[r.routeKey] = r
 	}
-	rs.openAPI = rs.describeInOpenAPI(previous)
 	return rs
 }
 

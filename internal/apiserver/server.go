@@ -30,6 +30,7 @@ import (
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/tunnel"
+	"github.com/proa-project/proa/internal/usage"
 )
 
 // Config is what a Server is made of.
@@ -48,6 +49,8 @@ type Config struct {
 	WebhooksMissingSAN func() uint64
 	// Aggregator knows the APIs that other servers answer.
 	Aggregator *aggregation.Aggregator
+	// Usage answers for metrics.k8s.io.
+	Usage *usage.Collector
 	// Checks make up the server's health.
 	Checks []Check
 	Clock  clock.WithTicker

@@ -24,6 +24,8 @@ func (c *call) table(listMeta metav1.ListMeta, objects []store.Object) (*metav1.
 	columns := []kinds.Column[store.Object]{kinds.NameColumn[store.Object](), kinds.CreatedAtColumn[store.Object]()}
 	if c.route.servesKind() {
 		columns = c.route.kind.Columns
+	} else if c.route.columns != nil {
+		columns = c.route.columns
 	}
 
 	shown, err := c.route.show(objects)

@@ -37,6 +37,7 @@ func (f *serveFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(single(&f.config.ExternalCloud, isExternalCloud), "cloud-provider", "with `external`, leave nodes' addresses, routes and load balancers to a cloud-controller-manager")
 	cmd.Flags().StringSliceVar(&f.config.DisabledControllers, "disable-controllers", nil, "leave out the built-in controllers with these `NAMES`")
 	registerSecurity(cmd.Flags(), &f.config)
+	registerScaling(cmd.Flags(), &f.config)
 }
 
 // A process is a control plane and the nodes that run beside it.

@@ -13,10 +13,14 @@ import (
 // frontProxyName is the Common Name in the certificate that aggregated servers are shown.
 const frontProxyName = "front-proxy-client"
 
+func (c *Cluster) openAggregator() {
+	c.aggregator = aggregation.New(aggregation.Config{Store: c.store, Dial: c.config.Dial, Certificate: sync.OnceValues(c.frontProxyCertificate)})
+	c.release = append(c.release, func() error { c.aggregator.Close(); return nil })
+}
+
 // newAPI returns the API server, and starts the controllers that tell it of remote APIs.
 func (c *Cluster) newAPI(config apiserver.Config) *apiserver.Server {
-	config.Aggregator = aggregation.New(aggregation.Config{Store: c.store, Dial: c.config.Dial, Certificate: sync.OnceValues(c.frontProxyCertificate)})
-	c.release = append(c.release, func() error { config.Aggregator.Close(); return nil })
+	config.Aggregator = c.aggregator
 	server := apiserver.New(config)
 	controllers := apiservices.New(apiservices.Config{Client: c.client(), Local: server.LocalAPIs, Backends: config.Aggregator})
 	c.parts.Go(func() error { return control.Run(c.ctx, c.registry, c.config.Clock, c.config.Log, controllers...) })

@@ -20,9 +20,11 @@ import (
 
 	"github.com/proa-project/proa/internal/admission"
 	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/apiserver/aggregation"
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/controllers"
+	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/custom"
 	"github.com/proa-project/proa/internal/kinds"
@@ -66,6 +68,7 @@ type Config struct {
 	NoScheduler bool
 	// SchedulerFile is the path of a KubeSchedulerConfiguration. Empty is the default profile.
 	SchedulerFile string
+	Scaling       Scaling
 	// Dial connects to an address on the pod network. Nil uses the tunnel of
 	// the node that has the address, or else dials directly.
 	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
@@ -89,6 +92,8 @@ type Cluster struct {
 	address    netip.AddrPort // that the server listens on
 	nodes      *localNodes
 	tunnels    tunnel.Hub
+	aggregator *aggregation.Aggregator
+	scaling    scaling
 
 	ctx   context.Context // ends when the cluster is closed or a part fails
 	stop  context.CancelFunc
@@ -134,6 +139,9 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if err := c.loadSecurity(served); err != nil {
 		return nil, err
 	}
+	if err := c.loadScaling(); err != nil {
+		return nil, err
+	}
 	if config.DataDir != "" {
 		unlock, err := ClaimDataDir(config.DataDir)
 		if err != nil {
@@ -160,6 +168,7 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if c.tokens, err = authn.NewTokens(c.authority.TokenKey(), c.store, config.Clock); err != nil {
 		return nil, err
 	}
+	c.openAggregator()
 	c.runControllers(profiles)
 	c.serveAPI(listener)
 	return c, c.writeKubeconfig()
@@ -238,6 +247,8 @@ func (c *Cluster) runControllers(profiles []placement.Profile) {
 			Disabled:     c.config.DisabledControllers,
 			ClusterCIDRs: c.config.Addresses.Pods,
 			LoadBalancer: loadbalancer.Config{CloudProvider: c.config.ExternalCloud, APIPort: c.address.Port()},
+			Autoscaling:  c.podAutoscaling(),
+			Extra:        func() []control.Runnable { return c.nodeAutoscaling(profiles) },
 		})
 	})
 	if c.config.NoScheduler {
@@ -254,6 +265,7 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 		Authenticator:      &authn.Authenticator{Roots: c.authority.Pool(), Tokens: c.tokens, OIDC: c.security.oidc, Clock: c.config.Clock},
 		Audit:              c.security.audit,
 		DialNode:           c.dialNode,
+		Usage:              c.scaling.usage,
 		Tunnels:            &c.tunnels,
 		Settings:           c.Settings(),
 		Dial:               c.config.Dial,

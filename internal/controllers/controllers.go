@@ -25,6 +25,7 @@ import (
 	"github.com/proa-project/proa/internal/controllers/endpoints"
 	"github.com/proa-project/proa/internal/controllers/endpointslice"
 	"github.com/proa-project/proa/internal/controllers/garbage"
+	"github.com/proa-project/proa/internal/controllers/hpa"
 	"github.com/proa-project/proa/internal/controllers/job"
 	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/controllers/namespace"
@@ -55,6 +56,9 @@ type Config struct {
 	ClusterCIDRs []netip.Prefix
 	// LoadBalancer says what the nodes' own load balancing must leave alone.
 	LoadBalancer loadbalancer.Config
+	Autoscaling  hpa.Config
+	// Extra, if set, returns further controllers for each run.
+	Extra func() []control.Runnable
 	// Disabled names the controllers to leave out. See Names.
 	Disabled []string
 }
@@ -68,6 +72,9 @@ func Run(ctx context.Context, config Config) error {
 	enabled := slices.DeleteFunc(builtin(config), func(c control.Runnable) bool {
 		return slices.Contains(config.Disabled, c.Names().Name)
 	})
+	if config.Extra != nil {
+		enabled = append(enabled, config.Extra()...)
+	}
 	return control.Run(ctx, config.Registry, config.Clock, cmp.Or(config.Log, slog.New(slog.DiscardHandler)), enabled...)
 }
 
@@ -131,6 +138,7 @@ func builtin(config Config) []control.Runnable {
 		job.Untracker(),
 		job.Expiry(),
 		cronjob.New(),
+		hpa.New(config.Autoscaling),
 		endpoints.New(),
 		endpoints.Mirror(),
 		disruption.New(),

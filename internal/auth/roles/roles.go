@@ -44,6 +44,7 @@ const aggregateTo = rbacv1.GroupName + "/aggregate-to-"
 func Defaults() []store.Object {
 	var p policy
 	p.forPeople()
+	p.forMetrics()
 	p.forNodes()
 	p.forJoining()
 	p.forNetwork()

@@ -25,7 +25,6 @@ func Kinds() []*kinds.Kind {
 func horizontalPodAutoscaler() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*autoscalingv2.HorizontalPodAutoscaler]{
 		Names:       kinds.Names{GroupVersion: autoscalingv2.SchemeGroupVersion, Plural: "horizontalpodautoscalers", ShortNames: []string{"hpa"}, Categories: []string{"all"}, Namespaced: true},
-		Behavior:    kinds.Behavior{Inert: "its target is not scaled"},
 		Default:     defaultAutoscaler,
 		Write:       kinds.Rules[*autoscalingv2.HorizontalPodAutoscaler]{Validate: check.With(validateAutoscaler)},
 		SpecChanged: func(a, old *autoscalingv2.HorizontalPodAutoscaler) bool { return !check.Equal(&a.Spec, &old.Spec) },

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/node"
+	"github.com/proa-project/proa/internal/node/pooled"
+)
+
+func registerScaling(flags *pflag.FlagSet, config *cluster.Config) {
+	s := &config.Scaling
+	s.DownscaleStabilization = new(cluster.DefaultDownscaleStabilization)
+	s.Simulate = func(ctx context.Context, c *cluster.Cluster, like *corev1.Node) error {
+		return runPooled(ctx, c, like, config.Log)
+	}
+	flags.StringVar(&s.PoolsFile, "node-pools", "", "add and remove the nodes of the pools in `FILE`, as pods need them")
+	flags.Var(single(&s.SyncPeriod, durationOfAtLeast(time.Second)), "horizontal-pod-autoscaler-sync-period",
+		"let each autoscaler read its metrics once in this `DURATION` (default "+cluster.DefaultSyncPeriod.String()+")")
+	flags.Var(single(s.DownscaleStabilization, durationOfAtLeast(0)), "horizontal-pod-autoscaler-downscale-stabilization",
+		"scale pods down only as far as all of this `DURATION` has called for (default "+s.DownscaleStabilization.String()+")")
+}
+
+func durationOfAtLeast(least time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(text)
+		if err == nil && d < least {
+			err = fmt.Errorf("it must be at least %s", least)
+		}
+		return d, err
+	}
+}
+
+func runPooled(ctx context.Context, c *cluster.Cluster, like *corev1.Node, log *slog.Logger) error {
+	api, err := c.ClientConfig(node.AgentUser(like.Name), node.AgentGroup)
+	if err != nil {
+		return err
+	}
+	agent, err := pooled.New(like, api, log)
+	if err != nil {
+		return err
+	}
+	defer c.ServeNode(like.Name, agent.Handler())()
+	return agent.Run(ctx)
+}

@@ -1,0 +1,24 @@
+package placement
+
+import corev1 "k8s.io/api/core/v1"
+
+// Try asks whether a pod would fit, wherever it is now and whichever scheduler
+// it names. It assumes the pod on the first of the nodes that can take it without
+// preemption, and returns that node. If there is none, it forgets the pod and
+// returns "". SetPod puts a bound pod back. It is for a Cluster that makes no plans.
+func (c *Cluster) Try(object *corev1.Pod, nodes ...string) string {
+	c.RemovePod(object.UID)
+	trial := &pod{object: object, shape: c.acquireShape(object, "")}
+	c.pods[object.UID] = trial
+	defer c.holdRoom(trial.shape)()
+	p := c.newPlacer(trial.shape)
+	p.refresh()
+	for _, name := range nodes {
+		if n := c.nodeByName[name]; n != nil && n.object != nil && p.filter(n) == none {
+			p.assume(trial, n)
+			return name
+		}
+	}
+	c.RemovePod(object.UID)
+	return ""
+}
