@@ -86,7 +86,8 @@ func (w *world) simulate(ctx context.Context, node *corev1.Node) (stop func()) {
 	return func() { w.running.Delete(node.Name) }
 }
 
-// agents make each bound pod ready. It ignores SIGTERM, so it ends only with its grace period.
+// agents make each bound pod ready. It ignores SIGTERM, so it ends only with
+// its grace period, and is cleaned up a second later.
 var agents = control.Controller[store.Key]{
 	Identity: control.Identity{Name: "agents"},
 	Wakes:    []control.Wake[store.Key]{control.Self[*corev1.Pod]()},
@@ -95,6 +96,9 @@ var agents = control.Controller[store.Key]{
 		case pod == nil || pod.Spec.NodeName == "":
 		case pod.DeletionTimestamp != nil && pod.DeletionTimestamp.After(pass.Now):
 			again = pod.DeletionTimestamp.Time
+		case pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Add(time.Second).After(pass.Now):
+			again = pod.DeletionTimestamp.Add(time.Second)
+			_, err = registry.UpdateStatus(ctx, pass.Client, pod, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })
 		case pod.DeletionTimestamp != nil:
 			err = pass.Client.Delete(ctx, pod, *metav1.NewDeleteOptions(0))
 		case pod.Status.Phase != corev1.PodRunning:

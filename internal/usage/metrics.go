@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	statsv1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	metricsv1 "k8s.io/metrics/pkg/apis/metrics/v1"
 
@@ -47,11 +47,11 @@ func (c *Collector) Pods(ctx context.Context, snapshot *store.Snapshot, pods []*
 	readings := c.read(ctx, slices.Compact(names))
 	for _, pod := range pods {
 		r := readings[pod.Spec.NodeName]
-		if r == nil || r.pods[uidOnNode(pod)] == nil {
+		if r == nil || r.pods[referenceTo(pod)] == nil {
 			continue
 		}
 		metrics := metricsv1.PodMetrics{ObjectMeta: r.metadata(pod), Timestamp: r.time, Window: r.window}
-		for _, container := range r.pods[uidOnNode(pod)] {
+		for _, container := range r.pods[referenceTo(pod)] {
 			metrics.Containers = append(metrics.Containers, metricsv1.ContainerMetrics{Name: container.name, Usage: container.list()})
 		}
 		found = append(found, metrics)
@@ -66,12 +66,9 @@ func reachable(node *corev1.Node) bool {
 	})
 }
 
-// uidOnNode differs from a pod's UID if it mirrors a static pod.
-func uidOnNode(pod *corev1.Pod) types.UID {
-	if static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static != "" {
-		return types.UID(static)
-	}
-	return pod.UID
+// referenceTo returns what its node calls a pod. A mirror pod stands for a static one with another UID.
+func referenceTo(pod *corev1.Pod) statsv1.PodReference {
+	return statsv1.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))}
 }
 
 // reading is what one summary said. It never changes.
@@ -79,7 +76,7 @@ type reading struct {
 	time   metav1.Time
 	window metav1.Duration
 	node   *amounts // nil if unknown
-	pods   map[types.UID][]container
+	pods   map[statsv1.PodReference][]container
 }
 
 type container struct {
@@ -93,7 +90,7 @@ type amounts struct{ nanoCores, bytes int64 }
 func readingOf(summary *statsv1.Summary, now time.Time, window time.Duration) *reading {
 	r := &reading{
 		time: metav1.NewTime(now), window: metav1.Duration{Duration: window},
-		node: amountsOf(summary.Node.CPU, summary.Node.Memory), pods: map[types.UID][]container{},
+		node: amountsOf(summary.Node.CPU, summary.Node.Memory), pods: map[statsv1.PodReference][]container{},
 	}
 	for _, pod := range summary.Pods {
 		var containers []container
@@ -103,7 +100,7 @@ func readingOf(summary *statsv1.Summary, now time.Time, window time.Duration) *r
 			}
 		}
 		if len(containers) == len(pod.Containers) {
-			r.pods[types.UID(pod.PodRef.UID)] = containers
+			r.pods[pod.PodRef] = containers
 		}
 	}
 	return r

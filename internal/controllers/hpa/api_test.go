@@ -13,6 +13,9 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	metrics "k8s.io/metrics/pkg/client/clientset/versioned"
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/cluster"
@@ -62,7 +65,7 @@ func start(t *testing.T) *world {
 		created := w.send("POST", pods, `{metadata: {name: `+name+`, labels: {app: w}},
 			spec: {nodeName: host, containers: [{name: main, image: app, resources: {requests: {cpu: 100m}}}]}}`)
 		w.send("PATCH", pods+"/"+name+"/status", `{status: {phase: Running, startTime: "2000-01-01T00:00:00Z", conditions: [{type: Ready, status: "True"}]}}`)
-		stats = append(stats, `{"podRef": {`+regexp.MustCompile(`"uid":"[^"]*"`).FindString(created)+`},
+		stats = append(stats, `{"podRef": {"namespace": "default", "name": "`+name+`", `+regexp.MustCompile(`"uid":"[^"]*"`).FindString(created)+`},
 			"containers": [{"name": "main", "cpu": {"usageNanoCores": 100000000}, "memory": {"workingSetBytes": 1048576}}]}`)
 	}
 	t.Cleanup(w.ServeNode("host", http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
@@ -165,6 +168,20 @@ func TestResourceMetricsAndAnInstalledServer(t *testing.T) {
 
 	w.autoscale("rival", "minReplicas: 1")
 	w.await(autoscalers+"/cpu", "AmbiguousSelector", "same pods: rival")
+}
+
+func TestBuiltInMetricsInProtobuf(t *testing.T) {
+	w := start(t)
+	w.Config.AcceptContentTypes = runtime.ContentTypeProtobuf
+	client := metrics.NewForConfigOrDie(w.Config)
+	list, err := client.MetricsV1beta1().PodMetricses("default").List(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name!=a"})
+	if err != nil || len(list.Items) != 1 || list.Items[0].Name != "b" || list.Items[0].Containers[0].Usage.Cpu().MilliValue() != 100 {
+		t.Errorf("pods: %v, %v", list, err)
+	}
+	node, err := client.MetricsV1().NodeMetricses().Get(t.Context(), "host", metav1.GetOptions{})
+	if err != nil || node.Usage.Memory().Value() != 4096 || node.Window.Duration <= 0 {
+		t.Errorf("node: %v, %v", node, err)
+	}
 }
 
 func TestCustomMetrics(t *testing.T) {
