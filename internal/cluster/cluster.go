@@ -64,6 +64,8 @@ type Config struct {
 	KubeletCAFile string
 	// DisabledControllers names the controllers to leave out. See controllers.Names.
 	DisabledControllers []string
+	// LocalClass gives the cluster, once, a default StorageClass of local folders.
+	LocalClass bool
 	// NoScheduler leaves pods unbound, for another scheduler to place.
 	NoScheduler bool
 	// SchedulerFile is the path of a KubeSchedulerConfiguration. Empty is the default profile.
@@ -245,6 +247,8 @@ func (c *Cluster) runControllers(profiles []placement.Profile) {
 			Sign:         c.authority.Sign,
 			IssueToken:   c.tokens.IssueForSecret,
 			Disabled:     c.config.DisabledControllers,
+			DialNode:     c.dialNode,
+			LocalClass:   c.config.LocalClass,
 			ClusterCIDRs: c.config.Addresses.Pods,
 			LoadBalancer: loadbalancer.Config{CloudProvider: c.config.ExternalCloud, APIPort: c.address.Port()},
 			Autoscaling:  c.podAutoscaling(),

@@ -38,6 +38,7 @@ import (
 	"github.com/proa-project/proa/internal/controllers/serviceaddress"
 	"github.com/proa-project/proa/internal/controllers/statefulset"
 	"github.com/proa-project/proa/internal/controllers/tokens"
+	"github.com/proa-project/proa/internal/controllers/volume"
 	"github.com/proa-project/proa/internal/registry"
 )
 
@@ -59,6 +60,10 @@ type Config struct {
 	Autoscaling  hpa.Config
 	// Extra, if set, returns further controllers for each run.
 	Extra func() []control.Runnable
+	// DialNode reaches the nodes' agents. Without it, no local folder is deleted.
+	DialNode volume.Dial
+	// LocalClass gives the cluster, once, a default StorageClass of local folders.
+	LocalClass bool
 	// Disabled names the controllers to leave out. See Names.
 	Disabled []string
 }
@@ -124,6 +129,14 @@ func builtin(config Config) []control.Runnable {
 		protection.Claims(),
 		protection.Volumes(),
 		protection.AttributesClasses(),
+		volume.ClaimBinder(),
+		volume.VolumeBinder(),
+		volume.Ephemeral(),
+		volume.Attacher(),
+		volume.Expander(config.DialNode),
+		volume.LocalClass(config.LocalClass),
+		volume.LocalProvisioner(),
+		volume.LocalReclaimer(config.DialNode),
 		definitions.New(),
 		definitions.Migrator(),
 		daemonset.New(),

@@ -107,8 +107,7 @@ func (s *scheduler) load(snapshot *store.Snapshot) {
 	loadAll(snapshot, s.cluster.SetPod)
 	loadAll(snapshot, s.cluster.SetService)
 	loadAll(snapshot, s.cluster.SetBudget)
-	loadAll(snapshot, s.cluster.SetClaim)
-	loadAll(snapshot, s.cluster.SetVolume)
+	loadStorage(snapshot, s.cluster)
 }
 
 func loadAll[T store.Object](snapshot *store.Snapshot, set func(T)) {
@@ -149,18 +148,8 @@ func (s *scheduler) observe(object store.Object, deleted bool) {
 		} else {
 			s.cluster.SetBudget(object)
 		}
-	case *corev1.PersistentVolumeClaim:
-		if deleted {
-			s.cluster.RemoveClaim(object)
-		} else {
-			s.cluster.SetClaim(object)
-		}
-	case *corev1.PersistentVolume:
-		if deleted {
-			s.cluster.RemoveVolume(object.Name)
-		} else {
-			s.cluster.SetVolume(object)
-		}
+	default:
+		s.cluster.ObserveStorage(object, deleted)
 	}
 }
 
@@ -193,6 +182,7 @@ func (s *scheduler) startBinding(ctx context.Context, binding placement.Binding)
 			s.bindings--
 			if err != nil {
 				s.reports.add(report{pod: binding.Pod, reason: corev1.PodReasonSchedulerError, message: "Binding rejected: " + err.Error()})
+				s.forgetChoices(binding.Choices)
 				s.cluster.Withdraw(binding.Pod.UID)
 				s.retries.add(binding.Pod.UID)
 			}

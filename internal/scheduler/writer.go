@@ -26,6 +26,9 @@ type writer struct {
 }
 
 func (w *writer) bind(ctx context.Context, binding placement.Binding) error {
+	if binding.Held {
+		return w.choose(ctx, binding)
+	}
 	pod := binding.Pod
 	if err := w.client.Bind(ctx, pod, binding.Node); err != nil {
 		return err

@@ -24,8 +24,8 @@ var mayImport = map[string]string{
 	"usage":       "store",
 	"apiserver":   "usage join tunnel webhook auth registry kinds store apischema version",
 	"admission":   "webhook auth quota registry kinds store version",
-	"controllers": "auth quota registry kinds store",
-	"scheduler":   "controllers registry kinds store",
+	"controllers": "auth quota persistent registry kinds store",
+	"scheduler":   "controllers persistent registry kinds store",
 	"auth":        "store",
 	"webhook":     "store",
 	"quota":       "kinds store",
@@ -36,7 +36,7 @@ var mayImport = map[string]string{
 	"apischema":   "",
 
 	"node":    "agent network runtime join tunnel hostaddr safefs version",
-	"agent":   "runtime safefs version",
+	"agent":   "persistent runtime safefs version",
 	"network": "runtime",
 	"runtime": "safefs",
 
@@ -46,6 +46,8 @@ var mayImport = map[string]string{
 	"safefs":   "",
 	"version":  "",
 	"testenv":  "",
+
+	"persistent": "",
 }
 
 // banned is the cost that Proa exists to remove.

@@ -11,7 +11,7 @@ import (
 func csiDriver() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*storagev1.CSIDriver]{
 		Names:    kinds.Names{GroupVersion: storagev1.SchemeGroupVersion, Plural: "csidrivers"},
-		Behavior: kinds.Behavior{RequireResourceVersion: true, ReturnDeleted: true, Inert: "the driver is not called"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true, ReturnDeleted: true},
 		Default:  defaultDriver,
 		Write: kinds.Rules[*storagev1.CSIDriver]{
 			Prepare: func(d, old *storagev1.CSIDriver) {
@@ -20,6 +20,9 @@ func csiDriver() *kinds.Kind {
 				}
 			},
 			Validate: check.With(validateDriver),
+			Warn: func(d, _ *storagev1.CSIDriver) []string {
+				return check.Unless(!ptr.Deref(d.Spec.SELinuxMount, false), "Proa does not act on spec.seLinuxMount")
+			},
 		},
 		SpecChanged: func(d, old *storagev1.CSIDriver) bool { return !check.Equal(&d.Spec, &old.Spec) },
 		Columns: []kinds.Column[*storagev1.CSIDriver]{

@@ -11,7 +11,7 @@ import (
 func csiNode() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*storagev1.CSINode]{
 		Names:    kinds.Names{GroupVersion: storagev1.SchemeGroupVersion, Plural: "csinodes"},
-		Behavior: kinds.Behavior{RequireResourceVersion: true, ReturnDeleted: true, Inert: "its limits on volumes do not affect scheduling"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true, ReturnDeleted: true},
 		Write:    kinds.Rules[*storagev1.CSINode]{Validate: check.With(validateNode)},
 		Columns: []kinds.Column[*storagev1.CSINode]{
 			kinds.NameColumn[*storagev1.CSINode](),

@@ -13,7 +13,7 @@ import (
 func csiStorageCapacity() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*storagev1.CSIStorageCapacity]{
 		Names:    kinds.Names{GroupVersion: storagev1.SchemeGroupVersion, Plural: "csistoragecapacities", Namespaced: true},
-		Behavior: kinds.Behavior{RequireResourceVersion: true, Inert: "it does not affect scheduling"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true},
 		Write:    kinds.Rules[*storagev1.CSIStorageCapacity]{Validate: check.With(validateCapacity)},
 	})
 }

@@ -17,7 +17,7 @@ import (
 func storageClass() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*storagev1.StorageClass]{
 		Names:    kinds.Names{GroupVersion: storagev1.SchemeGroupVersion, Plural: "storageclasses", ShortNames: []string{"sc"}},
-		Behavior: kinds.Behavior{ReturnDeleted: true, Inert: "no volumes are provisioned from it"},
+		Behavior: kinds.Behavior{ReturnDeleted: true},
 		Default: func(c *storagev1.StorageClass) {
 			kinds.FillPointer(&c.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 			kinds.FillPointer(&c.VolumeBindingMode, storagev1.VolumeBindingImmediate)

@@ -13,7 +13,7 @@ import (
 func volumeAttachment() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*storagev1.VolumeAttachment]{
 		Names:    kinds.Names{GroupVersion: storagev1.SchemeGroupVersion, Plural: "volumeattachments"},
-		Behavior: kinds.Behavior{RequireResourceVersion: true, ReturnDeleted: true, Inert: "no pod waits for it or mounts its volume"},
+		Behavior: kinds.Behavior{RequireResourceVersion: true, ReturnDeleted: true, Indexes: attachmentIndexes()},
 		Default: func(a *storagev1.VolumeAttachment) {
 			if inline := a.Spec.Source.InlineVolumeSpec; inline != nil {
 				volume.DefaultParts(inline)

@@ -10,7 +10,7 @@ import (
 func volumeAttributesClass() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*storagev1.VolumeAttributesClass]{
 		Names:    kinds.Names{GroupVersion: storagev1.SchemeGroupVersion, Plural: "volumeattributesclasses", ShortNames: []string{"vac"}},
-		Behavior: kinds.Behavior{ReturnDeleted: true, Inert: "no volume is given its attributes"},
+		Behavior: kinds.Behavior{ReturnDeleted: true},
 		Write:    kinds.Rules[*storagev1.VolumeAttributesClass]{Validate: check.With(validateAttributesClass)},
 		Columns: []kinds.Column[*storagev1.VolumeAttributesClass]{
 			kinds.NameColumn[*storagev1.VolumeAttributesClass](),

@@ -25,10 +25,10 @@ type Cluster struct {
 
 	services     namespaced[labels.Selector]
 	budgets      namespaced[*budget]
-	claims       namespaced[*corev1.PersistentVolumeClaim]
-	volumes      map[string]*corev1.PersistentVolume
 	claimUsers   map[types.NamespacedName]int // pods on nodes
 	imageHolders map[string]int               // nodes
+
+	inventory
 
 	pods   map[types.UID]*pod
 	shapes map[string]*shape
@@ -56,7 +56,7 @@ const (
 	nodeChanged    change = 1 << iota // a node came or went, or its labels, taints or size changed
 	podLeft                           // a pod left a node, or changed while on it
 	podArrived                        // a pod came to a node, or changed while on it
-	storageChanged                    // a claim or a volume came, went or changed
+	storageChanged                    // an object of the inventory came, went or changed
 )
 
 // pod is a pod that is on a node, or is ours to put on one.
@@ -83,8 +83,7 @@ func NewCluster(profiles ...Profile) *Cluster {
 		profiles:    byName,
 		services:    namespaced[labels.Selector]{},
 		budgets:     namespaced[*budget]{},
-		claims:      namespaced[*corev1.PersistentVolumeClaim]{},
-		volumes:     map[string]*corev1.PersistentVolume{},
+		inventory:   newInventory(),
 		nominees:    map[*shape]struct{}{},
 		nodeByName:  map[string]*node{},
 		topologies:  map[string]*topology{},
@@ -183,11 +182,12 @@ func (c *Cluster) Retry(uid types.UID) {
 func (c *Cluster) reshape(p *pod, to *shape) {
 	from, n, waits := p.shape, p.node, p.ticket != nil
 	if to != from {
+		_, held := c.held[p]
 		c.lift(p)
 		p.shape = to
-		if n != nil {
+		if n != nil && !held {
 			c.put(p, c.nodeNamed(n.name))
-		} else if waits {
+		} else if waits || held {
 			c.enqueue(p)
 		}
 	}
@@ -225,6 +225,7 @@ func (c *Cluster) lift(p *pod) {
 		}
 	}
 	if p.node != nil {
+		delete(c.held, p)
 		c.count(s, p.node, -1)
 		c.dropIfUnused(p.node)
 		p.node = nil
@@ -254,6 +255,7 @@ func (c *Cluster) occupy(s *shape, n *node, pods int) {
 	}
 	for _, claim := range s.claims {
 		addCount(&c.claimUsers, claim.NamespacedName, pods)
+		addCount(&n.claims, claim, pods)
 	}
 }
 

@@ -25,6 +25,10 @@ const (
 	volumeMissing
 	volumeElsewhere
 	volumeInOtherZone
+	noVolumeToBind
+	noStorageLeft
+	tooManyVolumes
+	driverMissing
 	noSpreadLabel
 	tooSkewed
 	farFromWanted
@@ -43,6 +47,10 @@ var obstacles = [...]struct {
 	volumeMissing:     {"node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)", 0, false},
 	volumeElsewhere:   {"node(s) didn't match PersistentVolume's node affinity", 0, false},
 	volumeInOtherZone: {"node(s) had no available volume zone", 0, false},
+	noVolumeToBind:    {"node(s) didn't find available persistent volumes to bind", 0, false},
+	noStorageLeft:     {"node(s) did not have enough free storage", 0, false},
+	tooManyVolumes:    {"node(s) exceed max volume count", podLeft, true},
+	driverMissing:     {"node(s) didn't have the volume's CSI driver", 0, false},
 	cordoned:          {"node(s) were unschedulable", 0, false},
 	tainted:           {"node(s) had untolerated taint(s)", 0, false},
 	notSelected:       {"node(s) didn't match Pod's node affinity/selector", 0, false},

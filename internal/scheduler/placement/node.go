@@ -16,6 +16,7 @@ type node struct {
 	allocatable, requested resources
 	weighed                weight
 	ports                  map[hostPort]int
+	claims                 map[claimRef]int
 	images                 map[string]int64 // sizes by name
 }
 

@@ -26,6 +26,11 @@ type Preemption struct {
 type Binding struct {
 	Pod  *corev1.Pod
 	Node string
+	// Held means that the pod must not be bound yet, as it has claims without a
+	// volume. It keeps its room, and a later plan binds it or places it anew.
+	Held bool
+	// Choices are what must be written for those claims to get their volumes.
+	Choices []Choice
 }
 
 // Refusal says why a pod fits on no node.
@@ -40,6 +45,7 @@ type Refusal struct {
 // assumes that they are where it put them. If it places fewer, no pod that still
 // waits fits anywhere. A refused pod costs nothing until an obstacle changes.
 func (c *Cluster) Plan(limit int) (plan Plan) {
+	c.reviewHeld(limit, &plan)
 	for plan.size() < limit {
 		c.unblock()
 		s, ok := c.ready.PopMin()
@@ -88,7 +94,11 @@ func (c *Cluster) place(s *shape, limit int, plan *Plan) {
 		}
 		next := s.waiting.Front().Value.(*pod)
 		p.assume(next, n)
-		plan.Bindings = append(plan.Bindings, Binding{Pod: next.object, Node: n.name})
+		binding := Binding{Pod: next.object, Node: n.name}
+		if len(p.storage.pending) > 0 {
+			binding.Held, binding.Choices = true, p.hold(next, n)
+		}
+		plan.Bindings = append(plan.Bindings, binding)
 	}
 }
 

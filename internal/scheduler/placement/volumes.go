@@ -6,63 +6,61 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	helpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/persistent"
 )
 
-// claimRef is a pod's use of a PersistentVolumeClaim.
+// claimRef is a pod's use of a PersistentVolumeClaim, or of an in-tree disk.
 type claimRef struct {
 	types.NamespacedName
 	// owner is the pod, if the claim is that of an ephemeral volume.
 	owner types.UID
+	// disk is set if there is no claim. The name is then the disk's unique one.
+	disk persistent.ID
 }
 
 func claimsOf(object *corev1.Pod) (claims []claimRef) {
-	for i := range object.Spec.Volumes {
-		switch volume := &object.Spec.Volumes[i]; {
-		case volume.PersistentVolumeClaim != nil:
-			claims = append(claims, claimRef{NamespacedName: types.NamespacedName{Namespace: object.Namespace, Name: volume.PersistentVolumeClaim.ClaimName}})
-		case volume.Ephemeral != nil:
-			claims = append(claims, claimRef{types.NamespacedName{Namespace: object.Namespace, Name: object.Name + "-" + volume.Name}, object.UID})
+	for v := range persistent.Volumes(object) {
+		ref := claimRef{NamespacedName: types.NamespacedName{Namespace: object.Namespace, Name: persistent.ClaimName(object, v)}}
+		if v.Ephemeral != nil {
+			ref.owner = object.UID
 		}
+		if ref.Name == "" {
+			volume, err := persistent.FromInline(v, object.Namespace)
+			if err != nil {
+				continue // the node says what is wrong with it
+			}
+			ref.disk = persistent.IDOf(volume.Spec.CSI)
+			ref.Name = string(ref.disk.UniqueName())
+		}
+		claims = append(claims, ref)
 	}
 	return claims
-}
-
-// SetClaim adds or updates a PersistentVolumeClaim.
-func (c *Cluster) SetClaim(claim *corev1.PersistentVolumeClaim) {
-	c.claims.set(claim, claim)
-	c.changes |= storageChanged
-}
-
-// RemoveClaim forgets a PersistentVolumeClaim.
-func (c *Cluster) RemoveClaim(claim *corev1.PersistentVolumeClaim) {
-	c.claims.remove(claim)
-	c.changes |= storageChanged
-}
-
-// SetVolume adds or updates a PersistentVolume.
-func (c *Cluster) SetVolume(volume *corev1.PersistentVolume) {
-	c.volumes[volume.Name] = volume
-	c.changes |= storageChanged
-}
-
-// RemoveVolume forgets a PersistentVolume.
-func (c *Cluster) RemoveVolume(name string) {
-	delete(c.volumes, name)
-	c.changes |= storageChanged
 }
 
 // storage is what a shape's claims come to.
 type storage struct {
 	problem   string                     // that keeps the shape off every node
 	volumes   []*corev1.PersistentVolume // nil for one that does not exist
+	pending   []pendingClaim             // smallest first
 	exclusive []types.NamespacedName     // the ReadWriteOncePod claims
+	disks     []persistent.ID            // what counts against a node's limits
 }
 
 func (c *Cluster) storageOf(s *shape) (found storage) {
 	for _, ref := range s.claims {
-		switch claim := c.claims[ref.Namespace][ref.Name]; {
+		if disk, ok := c.diskOf(ref); ok {
+			found.disks = append(found.disks, disk)
+		}
+		claim := c.claims[ref.Namespace][ref.Name]
+		switch {
+		case ref.disk.Driver != "":
+			continue
 		case claim == nil && ref.owner != "":
 			return storage{problem: fmt.Sprintf("waiting for ephemeral volume controller to create the persistentvolumeclaim %q", ref.Name)}
 		case claim == nil:
@@ -71,25 +69,50 @@ func (c *Cluster) storageOf(s *shape) (found storage) {
 			return storage{problem: fmt.Sprintf("persistentvolumeclaim %q is being deleted", ref.Name)}
 		case ref.owner != "" && ownerOf(claim) != ref.owner:
 			return storage{problem: fmt.Sprintf("PVC %s was not created for the pod (pod is not owner)", ref.NamespacedName)}
-		case claim.Spec.VolumeName == "":
-			found.problem = "pod has unbound immediate PersistentVolumeClaims"
-		default:
+		case claim.Spec.VolumeName != "":
 			found.volumes = append(found.volumes, c.volumes[claim.Spec.VolumeName])
-			if slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
-				found.exclusive = append(found.exclusive, ref.NamespacedName)
-			}
+		case !waitsForPod(c.classOf(claim)):
+			found.problem = "pod has unbound immediate PersistentVolumeClaims"
+		case !slices.ContainsFunc(found.pending, func(p pendingClaim) bool { return p.claim == claim }):
+			found.pending = append(found.pending, c.pendingClaim(claim))
+		}
+		if slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
+			found.exclusive = append(found.exclusive, ref.NamespacedName)
 		}
 	}
+	slices.SortStableFunc(found.pending, func(a, b pendingClaim) int { return requested(a.claim).Cmp(*requested(b.claim)) })
 	return found
 }
 
+func (c *Cluster) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	return c.classes[helpers.GetPersistentVolumeClaimClass(claim)]
+}
+
+func waitsForPod(class *storagev1.StorageClass) bool {
+	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+}
+
 func (p *placer) filterStorage(n *node) obstacle {
+	if len(p.shape.claims) == 0 {
+		return none
+	}
 	for _, claim := range p.storage.exclusive {
 		if p.cluster.claimUsers[claim] > 0 {
 			return claimTaken
 		}
 	}
-	for _, volume := range p.storage.volumes {
+	if o := p.cluster.filterLimits(n, p.storage.disks); o != none {
+		return o
+	}
+	if o := p.storage.filterBound(n); o != none {
+		return o
+	}
+	_, o := p.storage.match(n)
+	return o
+}
+
+func (s *storage) filterBound(n *node) obstacle {
+	for _, volume := range s.volumes {
 		switch {
 		case volume == nil:
 			return volumeMissing

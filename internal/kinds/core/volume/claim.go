@@ -13,6 +13,7 @@ import (
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/kinds/podspec"
+	"github.com/proa-project/proa/internal/store"
 )
 
 // ClaimKind returns the kind PersistentVolumeClaim.
@@ -27,7 +28,7 @@ func ClaimKind() *kinds.Kind {
 	}
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*corev1.PersistentVolumeClaim]{
 		Names:    kinds.Names{GroupVersion: corev1.SchemeGroupVersion, Plural: "persistentvolumeclaims", ShortNames: []string{"pvc"}, Namespaced: true},
-		Behavior: kinds.Behavior{ReturnDeleted: true, Inert: "no volume is provisioned for it or bound to it"},
+		Behavior: kinds.Behavior{ReturnDeleted: true, Indexes: []store.Index{{Name: ByVolume, Terms: volumeTerms}}},
 		Default: func(c *corev1.PersistentVolumeClaim) {
 			kinds.Fill(&c.Status.Phase, corev1.ClaimPending)
 			podspec.DefaultClaim(&c.Spec)

@@ -16,13 +16,14 @@ import (
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/kinds/podspec"
+	"github.com/proa-project/proa/internal/store"
 )
 
 // Kind returns the kind PersistentVolume.
 func Kind() *kinds.Kind {
 	return kinds.Define(kinds.WithStatus(kinds.Definition[*corev1.PersistentVolume]{
 		Names:    kinds.Names{GroupVersion: corev1.SchemeGroupVersion, Plural: "persistentvolumes", ShortNames: []string{"pv"}},
-		Behavior: kinds.Behavior{ReturnDeleted: true, Inert: "it is not bound to a claim, mounted or reclaimed"},
+		Behavior: kinds.Behavior{ReturnDeleted: true, Indexes: []store.Index{{Name: ByClaim, Terms: claimTerms}}},
 		Default: func(v *corev1.PersistentVolume) {
 			kinds.Fill(&v.Status.Phase, corev1.VolumePending)
 			kinds.Fill(&v.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
@@ -161,6 +162,7 @@ func warnOfVolume(v, _ *corev1.PersistentVolume) []string {
 	w, spec := warnOfClassAnnotation(v), field.NewPath("spec")
 	if v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle {
 		w.Addf(spec.Child("persistentVolumeReclaimPolicy"), "the Recycle policy is deprecated; use dynamic provisioning instead")
+		w.Addf(spec.Child("persistentVolumeReclaimPolicy"), "Proa does not recycle: once released, the volume keeps its data and is marked Failed")
 	}
 	for _, source := range []struct {
 		name string
