@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
 
-.PHONY: up build test test-vm test-cloud robustness race lint conformance bench-services generate
+.PHONY: up build test test-vm test-cloud test-csi robustness race lint conformance bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -26,6 +26,13 @@ endif
 	go test ./...
 	go -C test/conformance test ./...
 	go -C examples/operator test ./...
+
+# Runs the CSI tests with the real provisioner, resizer and registrar. The first build takes minutes.
+test-csi:
+	@scripts/need runc busybox:busybox-static
+	go -C test/csi/sidecars build -o $(CURDIR)/bin/sidecars/ tool
+	go test -c -o bin/csi.test ./test/csi
+	$(SUDO) bin/csi.test -test.v -sidecars $(CURDIR)/bin/sidecars
 
 # Runs pods on a Debian kernel with cgroup v2, under qemu: with cgroupfs, and with systemd.
 test-vm: build

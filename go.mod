@@ -68,6 +68,8 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
+require k8s.io/mount-utils v0.37.2 // indirect
+
 require (
 	github.com/anishathalye/porcupine v1.3.1 // indirect
 	go.etcd.io/bbolt v1.5.1 // indirect

@@ -20,6 +20,7 @@ type settings struct {
 	webhooks []webhookSource
 	disabled []string
 	nodes    int
+	storage  bool
 	fate     func(*corev1.Pod) Fate
 }
 
@@ -57,6 +58,13 @@ func WithWebhooks(server *WebhookServer, paths ...string) Option {
 // with a list of the controllers.
 func WithoutControllers(names ...string) Option {
 	return option(func(s *settings) { s.disabled = append(s.disabled, names...) })
+}
+
+// WithStorage turns on the storage controllers, and adds a default StorageClass.
+// A claim is then bound once a pod uses it, though no data is kept. Without this
+// option, claims and volumes stay as the test writes them.
+func WithStorage() Option {
+	return option(func(s *settings) { s.storage = true })
 }
 
 // WithNodes sets the number of nodes, from 0 to 1024. The default is 1. They are

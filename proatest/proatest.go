@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/controllers/volume"
 )
 
 // startTimeout turns a cluster that will never be ready into a failure with a cause.
@@ -59,10 +60,14 @@ func start(t testing.TB, s settings) (*rest.Config, error) {
 		return nil, err
 	}
 
+	if !s.storage {
+		s.disabled = append(s.disabled, volume.Names()...)
+	}
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	// The test's context ends before its clean-ups, which may still need the API.
 	c, err := cluster.Start(context.WithoutCancel(t.Context()), cluster.Config{
 		Log:                 log,
+		LocalClass:          s.storage,
 		NoScheduler:         slices.Contains(s.disabled, schedulerName),
 		DisabledControllers: slices.DeleteFunc(slices.Clone(s.disabled), func(name string) bool { return name == schedulerName }),
 	})

@@ -28,7 +28,7 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 	case lifecycle.Claim:
 		result.Err = w.claim(ctx, pod)
 	case lifecycle.SyncVolumes:
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		ctx, cancel := context.WithTimeout(ctx, volumesTimeout(pod))
 		defer cancel()
 		result.Refresh, result.Err = a.host.SyncVolumes(ctx, pod, func() { w.post(func(in *inbox) { in.volumesChanged = true }) })
 	case lifecycle.StartSandbox:
@@ -67,7 +67,7 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action) (result l
 	case lifecycle.StopSandbox:
 		result.Err = rt.StopSandbox(ctx, pod.UID)
 	case lifecycle.ReleaseVolumes:
-		result.Err = a.host.Release(pod.UID)
+		result.Err = a.host.Release(ctx, pod.UID)
 	case lifecycle.WriteStatus:
 		result.Pod, result.Err = w.writeStatus(ctx, pod)
 	case lifecycle.RemovePod:

@@ -133,7 +133,8 @@ func New(config Config) (*Agent, error) {
 		return nil, errors.New("a node needs a runtime and a folder")
 	}
 	machine, err := host.New(host.Config{
-		Client: config.Client.CoreV1(), Certificates: config.Client.CertificatesV1(), Runtime: config.Runtime, Dir: config.Dir,
+		NodeName: config.NodeName,
+		Client:   config.Client.CoreV1(), Certificates: config.Client.CertificatesV1(), Runtime: config.Runtime, Dir: config.Dir,
 		RuntimeClasses: config.Client.NodeV1().RuntimeClasses(), SeccompDir: cmp.Or(config.SeccompDir, filepath.Join(config.Dir, "seccomp")),
 		Addresses: config.Addresses, Capacity: config.Capacity, Reserve: config.reserve,
 		ClusterDNS: config.ClusterDNS, ClusterDomain: config.ClusterDomain, ResolvConf: config.ResolvConf,
@@ -250,6 +251,7 @@ func (a *Agent) Handler() http.Handler {
 	routes := sync.OnceValue(func() http.Handler {
 		mux := server.New(a.config.Runtime, a.pods, a.config.Clock)
 		a.meter.Register(mux)
+		a.serveStorage(mux)
 		return mux
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { routes().ServeHTTP(w, r) })

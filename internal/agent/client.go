@@ -6,6 +6,7 @@ import (
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	typednodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
+	typedstoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -13,6 +14,7 @@ import (
 type Client interface {
 	CoreV1() typedcorev1.CoreV1Interface
 	NodeV1() typednodev1.NodeV1Interface
+	StorageV1() typedstoragev1.StorageV1Interface
 	CertificatesV1() typedcertificatesv1.CertificatesV1Interface
 	CoordinationV1() typedcoordinationv1.CoordinationV1Interface
 }
@@ -42,10 +44,14 @@ func NewClient(config *rest.Config) (Client, error) {
 	if c.node, err = typednodev1.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
+	if c.storage, err = typedstoragev1.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 
 type client struct {
+	storage      typedstoragev1.StorageV1Interface
 	core         typedcorev1.CoreV1Interface
 	node         typednodev1.NodeV1Interface
 	certificates typedcertificatesv1.CertificatesV1Interface
@@ -53,6 +59,7 @@ type client struct {
 }
 
 func (c client) CoreV1() typedcorev1.CoreV1Interface                         { return c.core }
+func (c client) StorageV1() typedstoragev1.StorageV1Interface                { return c.storage }
 func (c client) NodeV1() typednodev1.NodeV1Interface                         { return c.node }
 func (c client) CertificatesV1() typedcertificatesv1.CertificatesV1Interface { return c.certificates }
 func (c client) CoordinationV1() typedcoordinationv1.CoordinationV1Interface { return c.coordination }

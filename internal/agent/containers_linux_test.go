@@ -179,8 +179,8 @@ containers: [{name: app, image: IMAGE, command: [sleep, "600"]}]`))
 func TestRefusals(t *testing.T) {
 	f := newRealFixture(t)
 	f.run(agent.New)
-	f.create("claim", busybox(`{volumes: [{name: v, persistentVolumeClaim: {claimName: c}}], containers: [{name: app, image: IMAGE}]}`))
-	if got := f.await("claim", inPhase(corev1.PodFailed)).Status.Message; got != "This node cannot provide spec.volumes[0].persistentVolumeClaim" {
+	f.create("disk", busybox(`{volumes: [{name: v, fc: {wwids: [w]}}], containers: [{name: app, image: IMAGE}]}`))
+	if got := f.await("disk", inPhase(corev1.PodFailed)).Status.Message; got != "This node cannot provide spec.volumes[0].fc" {
 		t.Errorf("the message is %q", got)
 	}
 	f.create("root", busybox(`{securityContext: {runAsNonRoot: true}, containers: [{name: app, image: IMAGE}]}`))

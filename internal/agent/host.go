@@ -28,5 +28,8 @@ type podHost interface {
 	Probe(ctx context.Context, c host.Container, probe *corev1.ProbeHandler) error
 	Hook(ctx context.Context, c host.Container, hook *corev1.LifecycleHandler) error
 	TerminationMessage(ctx context.Context, c host.Container) (string, error)
-	Release(uid types.UID) error
+	Release(ctx context.Context, uid types.UID) error
+
+	RefreshClaims()
+	RemoveFolder(handle string) error
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	pluginregistration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/proa-project/proa/internal/agent/csi"
 	"github.com/proa-project/proa/internal/agent/device"
 	"github.com/proa-project/proa/internal/agent/eviction"
 	"github.com/proa-project/proa/internal/agent/host"
@@ -23,7 +24,7 @@ type Services struct {
 	// Usage returns what all of the machine's processes use together.
 	Usage    func() (runtime.Usage, error)
 	Eviction eviction.Policy
-	// PluginDir gets the folders device-plugins and plugins_registry.
+	// PluginDir gets the folders device-plugins and plugins_registry, and the mounts of CSI volumes.
 	PluginDir string
 	// ProblemRules are files of further rules for the kernel's log.
 	ProblemRules []string
@@ -34,6 +35,7 @@ type services struct {
 	eviction *eviction.Manager
 	problems *problem.Detector
 	devices  *device.Manager
+	drivers  *csi.Manager
 	plugins  plugin.Config
 	ctx      context.Context // of Run, set before any part runs
 }
@@ -72,9 +74,17 @@ func (a *Agent) addServices(machine *host.Host) (err error) {
 	if err != nil {
 		return err
 	}
+	s.drivers, err = csi.New(csi.Config{
+		Dir: c.Services.PluginDir, StateDir: c.Dir,
+		Core: c.Client.CoreV1(), Storage: c.Client.StorageV1(), Node: a.reporter, Clock: c.Clock, Log: c.Log,
+	})
+	if err != nil {
+		return err
+	}
+	machine.UseDrivers(s.drivers)
 	s.plugins = plugin.Config{
 		Dir:      filepath.Join(c.Services.PluginDir, "plugins_registry"),
-		Handlers: map[string]plugin.Handler{pluginregistration.DevicePlugin: s.devices.Handle},
+		Handlers: map[string]plugin.Handler{pluginregistration.DevicePlugin: s.devices.Handle, pluginregistration.CSIPlugin: s.drivers.Handle},
 		Clock:    c.Clock, Log: c.Log,
 	}
 	a.services, a.config.Devices = s, s.devices
@@ -111,6 +121,7 @@ func (a *Agent) runServices(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { s.eviction.Run(ctx) })
 	running.Go(func() { s.problems.Run(ctx) })
+	running.Go(func() { s.drivers.Run(ctx) })
 	running.Go(func() { warn(s.devices.Run(ctx)) })
 	running.Go(func() { warn(plugin.Watch(ctx, s.plugins)) })
 	running.Wait()

@@ -77,10 +77,12 @@ func (h simulatedHost) Configure(_ context.Context, c host.Container) (runtime.C
 	return runtime.ContainerConfig{Command: c.Spec.Command, Args: c.Spec.Args}, nil
 }
 
-func (simulatedHost) Run(context.Context)                 {}
-func (simulatedHost) Pods() ([]types.UID, error)          { return nil, nil }
-func (simulatedHost) Review(*corev1.Pod) podspec.Findings { return podspec.Findings{} }
-func (simulatedHost) Release(types.UID) error             { return nil }
+func (simulatedHost) Run(context.Context)                      {}
+func (simulatedHost) Pods() ([]types.UID, error)               { return nil, nil }
+func (simulatedHost) Review(*corev1.Pod) podspec.Findings      { return podspec.Findings{} }
+func (simulatedHost) Release(context.Context, types.UID) error { return nil }
+func (simulatedHost) RefreshClaims()                           {}
+func (simulatedHost) RemoveFolder(string) error                { return nil }
 
 func (simulatedHost) ConfigureSandbox(context.Context, *corev1.Pod, *runtime.SandboxConfig) error {
 	return nil

@@ -62,7 +62,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 		return fmt.Errorf("%s belongs to an agent: choose another folder with --data-dir", dir)
 	}
 	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
-	f.config.DataDir, f.config.Log = dir, p.log
+	f.config.DataDir, f.config.Log, f.config.LocalClass = dir, p.log, true
 	// The server outlasts the nodes, so that they do not see it fail.
 	p.cluster, err = cluster.Start(cmd.Context(), f.config)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/agent/csi"
 	agentnode "github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/runtime/builtin"
@@ -165,7 +166,7 @@ func Reset(ctx context.Context, dir string) error {
 	if err := builtin.Reset(ctx, builtin.Config{Dir: l.runtime()}); err != nil {
 		return fmt.Errorf("stop the pods: %w", err)
 	}
-	if err := safefs.UnmountAll(l.agent()); err != nil {
+	if err := errors.Join(safefs.UnmountAll(l.agent()), csi.Unmount(l.agent())); err != nil {
 		return fmt.Errorf("unmount the pods' volumes: %w", err)
 	}
 	if err := network.Reset(ctx, l.network()); err != nil {

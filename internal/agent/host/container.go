@@ -51,10 +51,14 @@ func (h *Host) Configure(ctx context.Context, c Container) (runtime.ContainerCon
 	if mounts, err = h.addFiles(mounts, c, security.ReadOnlyRoot); err != nil {
 		return runtime.ContainerConfig{}, err
 	}
+	devices, err := h.volumeDevices(c)
+	if err != nil {
+		return runtime.ContainerConfig{}, err
+	}
 
 	config := runtime.ContainerConfig{
 		Command: env.ExpandAll(c.Spec.Command), Args: env.ExpandAll(c.Spec.Args), WorkingDir: c.Spec.WorkingDir,
-		Env: env.List(), Mounts: SortMounts(mounts), Security: security,
+		Env: env.List(), Mounts: SortMounts(mounts), Devices: devices, Security: security,
 		Stdin: c.Spec.Stdin, StdinOnce: c.Spec.StdinOnce, TTY: c.Spec.TTY,
 		OOMScoreAdj: podspec.OOMScoreAdj(c.Pod, c.Spec, h.capacity.Memory().Value()),
 	}
@@ -111,7 +115,7 @@ func (h *Host) volumeMount(c Container, index int, env podspec.Env) (runtime.Mou
 	switch {
 	case err != nil:
 	case mount.Image == "":
-		if mount.Source, mount.ReadOnly, err = h.volumes.Source(c.Pod.UID, &c.Pod.Spec.Volumes[v]); err != nil {
+		if mount.Source, mount.ReadOnly, err = h.source(c.Pod, &c.Pod.Spec.Volumes[v]); err != nil {
 			return runtime.Mount{}, err
 		}
 		if subPath != "" {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 	typednodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
 	"k8s.io/utils/clock"
 
+	"github.com/proa-project/proa/internal/agent/csi"
 	"github.com/proa-project/proa/internal/agent/mirror"
 	"github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/agent/podspec"
@@ -26,6 +28,7 @@ import (
 
 // Config configures a Host. The fields are documented on agent.Config.
 type Config struct {
+	NodeName       string
 	Client         typedcorev1.CoreV1Interface
 	RuntimeClasses typednodev1.RuntimeClassInterface
 	Runtime        runtime.Runtime
@@ -56,12 +59,14 @@ type Host struct {
 	ips                   []string
 
 	volumes  *volume.Store
+	drivers  *csi.Manager // nil for none
 	users    userRanges
 	services *services
 	watches  *watches
 
-	mu          sync.Mutex // guards credentials, but not its values: each belongs to its pod's sync
+	mu          sync.Mutex // guards externals, and credentials but not its values: each belongs to its pod's sync
 	credentials map[types.UID]*credentials
+	externals   map[types.UID]map[string]external // by pod and volume
 }
 
 // Container is one attempt of a container, in its pod.
@@ -93,7 +98,7 @@ func New(config Config) (*Host, error) {
 	h := &Host{
 		config: config, capacity: capacity, allocatable: node.Allocatable(capacity, reserved), info: info, runtime: config.Runtime.Info(),
 		volumes: volumes, services: newServices(), watches: newWatches(config),
-		credentials: map[types.UID]*credentials{},
+		credentials: map[types.UID]*credentials{}, externals: map[types.UID]map[string]external{},
 	}
 	for _, address := range config.Addresses {
 		h.ips = append(h.ips, address.String())
@@ -116,22 +121,33 @@ func (h *Host) Run(ctx context.Context) {
 }
 
 // Pods returns the pods that have files on the machine.
-func (h *Host) Pods() ([]types.UID, error) { return h.volumes.Pods() }
+func (h *Host) Pods() ([]types.UID, error) {
+	uids, err := h.volumes.Pods()
+	if h.drivers != nil {
+		uids = append(uids, h.drivers.Pods()...)
+		slices.Sort(uids)
+	}
+	return slices.Compact(uids), err
+}
 
 // Review lists what a pod asks for and does not get here.
 func (h *Host) Review(pod *corev1.Pod) podspec.Findings { return podspec.Review(pod, h.runtime) }
 
 // Release frees all that the host holds for a pod whose containers have ended.
-func (h *Host) Release(uid types.UID) error {
+func (h *Host) Release(ctx context.Context, uid types.UID) error {
 	h.watches.leave(uid)
 	h.mu.Lock()
 	delete(h.credentials, uid)
+	delete(h.externals, uid)
 	h.mu.Unlock()
 	if err := h.volumes.Remove(uid); err != nil {
 		return err
 	}
 	h.users.release(uid) // only now does no file have these owners
-	return nil
+	if h.drivers == nil {
+		return nil
+	}
+	return h.drivers.Release(ctx, uid) // last, since subPath mounts kept the volumes busy
 }
 
 func (h *Host) downward(pod *corev1.Pod, podIPs []string) podspec.Downward {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/agent/volume"
+	"github.com/proa-project/proa/internal/persistent"
 )
 
 // Bounds on the age at which a token is replaced. The lower one keeps a clock
@@ -45,10 +46,23 @@ func (h *Host) SyncVolumes(ctx context.Context, pod *corev1.Pod, changed func())
 
 // VolumePaths returns, by volume name, the folders that the node holds for a
 // pod. A hostPath and an image have none.
-func (h *Host) VolumePaths(pod *corev1.Pod) map[string]string { return h.volumes.Paths(pod) }
+func (h *Host) VolumePaths(pod *corev1.Pod) map[string]string {
+	paths := h.volumes.Paths(pod)
+	for i := range pod.Spec.Volumes {
+		// A share that is named in the pod is left out, since it would be walked.
+		if v := &pod.Spec.Volumes[i]; v.CSI != nil || persistent.ClaimName(pod, v) != "" {
+			if path, _, err := h.source(pod, v); err == nil {
+				paths[v.Name] = path
+			}
+		}
+	}
+	return paths
+}
 
-func (h *Host) syncVolume(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, sources volume.Sources) error {
+func (h *Host) syncVolume(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, sources *podSources) error {
 	switch {
+	case isExternal(v):
+		return h.syncExternal(ctx, pod, v, sources)
 	case v.HostPath != nil:
 		return volume.HostPath(v.HostPath)
 	case v.EmptyDir != nil:

@@ -101,7 +101,11 @@ func (r *Reporter) Refresh(ctx context.Context) error {
 func (r *Reporter) Observe(node *corev1.Node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.seen, r.view = stored{node.UID, node.Labels, node.Spec.Taints, node.Status.Capacity}, nil
+	r.seen, r.view = stored{node.UID, node.Labels, node.Spec.Taints, node.Status.Capacity, node.Status.VolumesInUse, node.Status.VolumesAttached}, nil
+	if r.observed != nil {
+		close(r.observed)
+		r.observed = nil
+	}
 }
 
 // resources lays the node's own resources over those that others gave it. The caller holds mu.

@@ -52,6 +52,8 @@ type stored struct {
 	labels   map[string]string
 	taints   []corev1.Taint
 	capacity corev1.ResourceList
+	inUse    []corev1.UniqueVolumeName
+	attached []corev1.AttachedVolume
 }
 
 // Reporter registers a node and keeps it alive. Its methods may be called at
@@ -74,8 +76,10 @@ type Reporter struct {
 	extended   map[corev1.ResourceName]amounts
 	images     func(context.Context) ([]corev1.ContainerImage, error)
 	listed     []corev1.ContainerImage // in the last status
+	inUse      []corev1.UniqueVolumeName
 	seen       stored
-	view       *corev1.Node // what Node returns; nil when out of date
+	observed   chan struct{} // closed when seen is next set; nil if no one waits
+	view       *corev1.Node  // what Node returns; nil when out of date
 }
 
 // NewReporter returns the reporter of a node that is ready and under no pressure.

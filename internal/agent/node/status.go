@@ -82,6 +82,7 @@ func (r *Reporter) status(current *corev1.NodeStatus, images []corev1.ContainerI
 	s := *current.DeepCopy()
 	s.Capacity, s.Allocatable = r.resources(s.Capacity)
 	s.Images, r.listed = images, images
+	s.VolumesInUse = r.inUse
 	r.describe(&s)
 
 	stamp := metav1.NewTime(now.Truncate(time.Second))

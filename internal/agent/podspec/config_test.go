@@ -106,7 +106,7 @@ func TestReview(t *testing.T) {
 	pod := parsePod(t, `
 hostUsers: false
 securityContext: {seLinuxOptions: {level: s0}, seccompProfile: {type: RuntimeDefault}}
-volumes: [{name: a, emptyDir: {sizeLimit: 1Mi}}, {name: b, persistentVolumeClaim: {claimName: c}}, {name: c, image: {reference: a}}]
+volumes: [{name: a, emptyDir: {sizeLimit: 1Mi}}, {name: b, fc: {wwids: [w]}}, {name: c, image: {reference: a}}]
 containers:
 - name: app
   ports: [{containerPort: 80, hostPort: 80}]
@@ -115,7 +115,7 @@ containers:
 	want := podspec.Findings{
 		Refused: []string{
 			"spec.hostUsers", "spec.containers[0].volumeMounts[0].recursiveReadOnly",
-			"spec.volumes[1].persistentVolumeClaim", "spec.containers[0].securityContext.appArmorProfile",
+			"spec.volumes[1].fc", "spec.containers[0].securityContext.appArmorProfile",
 		},
 		Ignored: []string{"spec.securityContext.seLinuxOptions"},
 	}

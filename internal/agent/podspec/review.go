@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/proa-project/proa/internal/persistent"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -87,10 +88,11 @@ func confines(p *corev1.AppArmorProfile) bool {
 }
 
 func (f *Findings) volume(at string, v *corev1.VolumeSource) {
-	if v.HostPath != nil || v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.EmptyDir != nil || v.Projected != nil || v.Image != nil {
+	if v.HostPath != nil || v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.EmptyDir != nil || v.Projected != nil || v.Image != nil ||
+		v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.CSI != nil || v.NFS != nil || persistent.InTree(v) {
 		return
 	}
-	// There are some thirty other types, and releases add more.
+	// There are a dozen other types, and releases add more.
 	for field, value := range reflect.ValueOf(*v).Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		f.refuse(!value.IsZero(), at, name)
@@ -98,7 +100,6 @@ func (f *Findings) volume(at string, v *corev1.VolumeSource) {
 }
 
 func (f *Findings) container(at string, pod *corev1.Pod, c *corev1.Container, info runtime.Info) {
-	f.refuse(len(c.VolumeDevices) > 0, at, "volumeDevices")
 	if s := c.SecurityContext; s != nil {
 		f.profiles(at+".securityContext", s.AppArmorProfile, s.SELinuxOptions, info)
 	}

@@ -1,8 +1,9 @@
 // Package volume keeps pods' volumes and files on a node's disk.
 //
-//	pods/UID/volumes/NAME       an emptyDir
+//	pods/UID/volumes/NAME       an emptyDir, or where a share or a local disk is mounted
 //	pods/UID/subpaths/NAME.N    the Nth mount of a container, if it has a subPath
 //	pods/UID/NAME               a file for containers, such as the hosts file
+//	persistent/HANDLE           a volume of the built-in class, which outlives pods
 //	projected/UID/NAME          a volume whose content comes from the API
 //	projected/UID/.NAME         a secret that the agent keeps about the pod
 //
@@ -28,6 +29,8 @@ import (
 // Store holds the volumes of a node's pods. Calls for one pod's volume must not overlap.
 type Store struct {
 	dir string
+
+	formatting sync.Mutex // keeps two pods from formatting one device
 
 	mu       sync.Mutex // guards inMemory
 	inMemory bool       // the projected folder is known to be on a tmpfs
@@ -129,7 +132,7 @@ func (s *Store) Pods() ([]types.UID, error) {
 	return slices.Compact(uids), nil
 }
 
-// Remove deletes a pod's volumes and files, and nothing of a hostPath.
+// Remove deletes a pod's volumes and files, and nothing of a hostPath or of what is mounted there.
 func (s *Store) Remove(uid types.UID) error {
 	dir, err := s.path("pods", string(uid))
 	if err != nil {

@@ -1,0 +1,34 @@
+package agent
+
+import (
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/proa-project/proa/internal/agent/csi"
+	"github.com/proa-project/proa/internal/persistent"
+)
+
+// serveStorage adds the routes by which the server's storage controllers reach the node.
+func (a *Agent) serveStorage(mux *http.ServeMux) {
+	mux.HandleFunc("POST "+persistent.RefreshRoute, func(w http.ResponseWriter, _ *http.Request) {
+		a.host.RefreshClaims()
+		w.WriteHeader(http.StatusNoContent)
+	})
+	mux.HandleFunc("DELETE "+persistent.FolderRoute+"{handle}", func(w http.ResponseWriter, r *http.Request) {
+		if err := a.host.RemoveFolder(r.PathValue("handle")); err != nil {
+			http.Error(w, err.Error(), http.StatusConflict)
+			return
+		}
+		w.WriteHeader(http.StatusNoContent)
+	})
+}
+
+// volumesTimeout leaves time to attach and format a disk.
+func volumesTimeout(pod *corev1.Pod) time.Duration {
+	for range persistent.Volumes(pod) {
+		return csi.Timeout
+	}
+	return requestTimeout
+}

@@ -1,0 +1,123 @@
+package volume
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	mountutils "k8s.io/mount-utils"
+	utilexec "k8s.io/utils/exec"
+	"k8s.io/utils/ptr"
+
+	"github.com/proa-project/proa/internal/safefs"
+)
+
+// Folder returns where a volume of the built-in class is, or would be.
+func (s *Store) Folder(handle string) (string, error) { return s.path("persistent", handle) }
+
+// MakeFolder returns a volume's folder, which it makes if need be, for any user to write.
+func (s *Store) MakeFolder(handle string) (string, error) {
+	path, err := s.Folder(handle)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return path, err
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return "", err
+	}
+	return path, os.Chmod(path, 0o777)
+}
+
+// RemoveFolder deletes a volume's folder, but nothing that is mounted within it.
+func (s *Store) RemoveFolder(handle string) error {
+	path, err := s.Folder(handle)
+	if err != nil {
+		return err
+	}
+	return safefs.RemoveAll(path)
+}
+
+// NFS mounts a share as one of a pod's volumes, and returns its path.
+func (s *Store) NFS(ctx context.Context, uid types.UID, name string, share *corev1.NFSVolumeSource, options []string) (string, error) {
+	server := share.Server
+	if strings.Contains(server, ":") && !strings.HasPrefix(server, "[") {
+		server = "[" + server + "]"
+	}
+	return s.mountOnce(uid, name, func(target string) error {
+		return runMount(ctx, "nfs", options, server+":"+share.Path, target)
+	})
+}
+
+// Local returns the path of a local volume with a file system. A block device
+// is formatted if it is blank, and mounted.
+func (s *Store) Local(ctx context.Context, uid types.UID, name string, source *corev1.LocalVolumeSource, options []string) (string, error) {
+	device := filepath.Join("/", source.Path)
+	info, err := os.Stat(device)
+	switch {
+	case err != nil:
+		return "", err
+	case info.IsDir() && len(options) == 0:
+		return device, nil
+	case info.IsDir():
+		return s.mountOnce(uid, name, func(target string) error {
+			return runMount(ctx, "none", slices.Concat([]string{"bind"}, options), device, target)
+		})
+	case info.Mode().Type() != fs.ModeDevice:
+		return "", fmt.Errorf("%s is neither a folder nor a block device", device)
+	}
+	kind := cmp.Or(ptr.Deref(source.FSType, ""), "ext4")
+	if strings.Contains(kind, "/") { // it becomes part of a program's name
+		return "", fmt.Errorf("%q is not a type of file system", kind)
+	}
+	s.formatting.Lock()
+	defer s.formatting.Unlock()
+	return s.mountOnce(uid, name, func(target string) error {
+		return mountutils.NewSafeFormatAndMount(mountutils.NewWithoutSystemd(""), utilexec.New()).FormatAndMount(device, target, kind, options)
+	})
+}
+
+// mountOnce has something mounted among a pod's volumes, unless an earlier call did. Remove unmounts it.
+func (s *Store) mountOnce(uid types.UID, name string, mount func(target string) error) (string, error) {
+	target, err := s.path("pods", string(uid), "volumes", name)
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(target, 0o700); err != nil {
+		return "", err
+	}
+	if mounted, err := mountinfo.Mounted(target); err != nil || mounted {
+		return target, err
+	}
+	return target, mount(target)
+}
+
+// runMount uses the host's program, which finds the helper that a file system needs.
+func runMount(ctx context.Context, kind string, options []string, source, target string) error {
+	if strings.HasPrefix(source, "-") { // a helper would take it for a flag
+		return fmt.Errorf("cannot mount %q", source)
+	}
+	args := []string{"-t", kind}
+	if len(options) > 0 {
+		args = append(args, "-o", strings.Join(options, ","))
+	}
+	cmd := exec.CommandContext(ctx, "mount", append(args, source, target)...)
+	cmd.WaitDelay = time.Second // a helper may outlive it, with its output open
+	if output, err := cmd.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return fmt.Errorf("mount %s: %w: %s", source, err, bytes.TrimSpace(output))
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package csi
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+func TestDefaultClassKeepsDataUntilTheClaimGoes(t *testing.T) {
+	f := newFixture(t)
+	f.create("persistentvolumeclaims", "data", `spec: {`+request+`}`)
+	f.run("writer", theClaim, mountsData, "echo kept >/data/file; stat -c %g /data/file", "2000")
+	f.remove("pods", "writer")
+	f.run("reader", theClaim, mountsData, "cat /data/file", "kept")
+	f.remove("pods", "reader")
+
+	volume := f.claim("data").Spec.VolumeName
+	folder := filepath.Join(f.config.Dir, "persistent", volume)
+	_, err := os.Stat(folder)
+	must(t, err)
+	f.delete("persistentvolumeclaims", "data")
+	f.awaitGone("persistentvolumes", volume)
+	_, err = os.Stat(folder)
+	expect(t, "the folder is gone", os.IsNotExist(err), true)
+}
+
+func TestVolumesWithoutADriver(t *testing.T) {
+	f := newFixture(t)
+	data, bin := t.TempDir(), t.TempDir()
+	must(t, os.Chmod(data, 0o755))
+	must(t, os.WriteFile(filepath.Join(data, "file"), []byte("kept\n"), 0o644))
+	// No NFS server runs here, so the host's program is wrapped to bind the share's path.
+	mount, err := exec.LookPath("mount")
+	if err != nil {
+		t.Skip(err)
+	}
+	wrapper := fmt.Sprintf("#!/bin/sh\n[ \"$2 $4 ${5%%%%:*}\" = 'nfs vers=4 files.test' ] && set -- --bind \"${5#*:}\" \"$6\"\nexec %s \"$@\"\n", mount)
+	must(t, os.WriteFile(filepath.Join(bin, "mount"), []byte(wrapper), 0o755))
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+
+	const affinity = `nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}`
+	for _, c := range []struct{ name, source, want string }{
+		{"host", `hostPath: {path: %q}`, "kept 0"},
+		{"nfs", `nfs: {server: files.test, path: %q}, mountOptions: [vers=4]`, "kept 0"},
+		{"local", `local: {path: %q}, mountOptions: [noexec], ` + affinity, "kept 2000"},
+	} {
+		f.create("persistentvolumes", c.name, `spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, `+fmt.Sprintf(c.source, data)+`}`)
+		f.create("persistentvolumeclaims", c.name, `spec: {storageClassName: "", `+request+`}`)
+		f.run(c.name, `persistentVolumeClaim: {claimName: `+c.name+`}`, mountsData, "cat /data/file; stat -c %g /data/file", c.want)
+		f.remove("pods", c.name)
+		_, err := os.Stat(filepath.Join(data, "file"))
+		must(t, err)
+	}
+
+	f.launch("flag", `nfs: {server: "--bind", path: /}`, mountsData, "true")
+	f.awaitEvent(`cannot mount "--bind:/"`)
+	f.launch("borrowed", `csi: {driver: local.proa.dev, volumeAttributes: {node: n1}}`, mountsData, "true")
+	f.awaitEvent("serves only the claims that it has provisioned")
+}
