@@ -30,6 +30,7 @@ import (
 	"github.com/proa-project/proa/internal/agent/lifecycle"
 	"github.com/proa-project/proa/internal/agent/mirror"
 	"github.com/proa-project/proa/internal/agent/node"
+	"github.com/proa-project/proa/internal/agent/pulls"
 	"github.com/proa-project/proa/internal/agent/server"
 	"github.com/proa-project/proa/internal/agent/static"
 	"github.com/proa-project/proa/internal/agent/stats"
@@ -107,6 +108,7 @@ type Agent struct {
 	node     lifecycle.Node
 	reporter *node.Reporter
 	events   *events.Recorder
+	images   *pulls.Gate
 	meter    *stats.Meter
 	services *services      // nil for none
 	statics  *static.Source // nil without a folder
@@ -147,7 +149,7 @@ func New(config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.watchesNode = true
+	a.watchesNode, a.images = true, pulls.NewGate(config.Runtime, filepath.Join(config.Dir, "pulls"))
 	if config.Services != nil {
 		return a, a.addServices(machine)
 	}
@@ -193,7 +195,7 @@ func newAgent(config Config, h podHost) (*Agent, error) {
 			Capacity: capacity, Reserved: config.reserve(capacity), Info: info, Handlers: rt.Handlers, Features: declaredFeatures,
 		}, config.Client.CoreV1().Nodes(), config.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease), config.Clock, config.Log),
 	}
-	a.meter = a.newMeter(nil)
+	a.meter, a.images = a.newMeter(nil), pulls.NewGate(config.Runtime, "")
 	a.reporter.SetImages(func(ctx context.Context) ([]corev1.ContainerImage, error) {
 		images, err := config.Runtime.Images(ctx)
 		return node.Images(images), err

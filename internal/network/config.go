@@ -77,8 +77,9 @@ type Config struct {
 	// AlwaysTunnel uses VXLAN also to nodes on a shared link, for networks that
 	// carry no addresses but the nodes' own. All nodes should have the same value.
 	AlwaysTunnel bool
-	// CloudRoutes leaves the way to other nodes' pods to the network that the node is on.
-	CloudRoutes bool
+	// Cloud answers the probes of a cloud's load balancers and, unless AlwaysTunnel
+	// is set, leaves the way to other nodes' pods to the cloud's routes.
+	Cloud bool
 
 	// The kernel's limit on tracked connections is raised to ConntrackMaxPerCore
 	// for each core, and at least ConntrackMin. It is left alone if the first is zero.

@@ -22,6 +22,7 @@ import (
 
 	"github.com/proa-project/proa/internal/network/cni"
 	"github.com/proa-project/proa/internal/network/conntrack"
+	"github.com/proa-project/proa/internal/network/health"
 	"github.com/proa-project/proa/internal/network/iptables"
 	"github.com/proa-project/proa/internal/network/nft"
 	"github.com/proa-project/proa/internal/network/podnet"
@@ -187,8 +188,20 @@ func (n *Network) serve(ctx context.Context) error {
 		await(ctx, routed)
 		return (&syncer{Network: n, ranges: ranges, fixed: resolver.routes}).run(ctx)
 	})
+	if n.config.Cloud {
+		group.Go(func() error { n.answerProbes(ctx); return nil })
+	}
 	group.Go(func() error { return n.policies.run(ctx, ranges, resolver.sockets()) })
 	return group.Wait()
+}
+
+func (n *Network) answerProbes(ctx context.Context) {
+	if !await(ctx, n.ready) {
+		return
+	}
+	if err := health.ServeNode(ctx); err != nil {
+		n.config.Log.Warn("The cloud's load balancers may take this node for unhealthy", "err", err)
+	}
 }
 
 // configureHost returns the node's ranges, and the addresses that it gave itself.
@@ -229,7 +242,7 @@ func (n *Network) route(podCIDRs []netip.Prefix) error {
 		return fatalError{fmt.Errorf("the pod range of node %s changed to %v: start Proa again, and delete the node's pods", self.Name, self.PodCIDRs)}
 	}
 	peers, senders := n.view.takePeers(), map[string][]netip.Addr{}
-	if n.config.CloudRoutes {
+	if n.config.Cloud && !n.config.AlwaysTunnel {
 		peers = nil
 	}
 	for name, peer := range peers {

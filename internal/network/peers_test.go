@@ -3,15 +3,18 @@
 package network
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/podnet"
@@ -178,4 +181,16 @@ func TestRoutesFollowNodesAndReturn(t *testing.T) {
 
 	n.restart()
 	eventually(t, "0 0 0", counts)
+}
+
+func TestACloudHasTheRoutesAndProbesTheNode(t *testing.T) {
+	n := startNode(t, func(n *Network) { n.config.Cloud = true })
+	pod := n.addPeer("near", 1, "198.18.1.2", "fd18:1::2")
+	if route := host.run(t, "ip route get "+pod.ip); !strings.Contains(route, "dev host0") {
+		t.Errorf("the route to another node's pod is %s, want the default one", route)
+	}
+	must(0, wait.PollUntilContextTimeout(t.Context(), time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		response, err := http.Get("http://127.0.0.1:10256/healthz")
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK, nil
+	}))
 }

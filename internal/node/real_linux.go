@@ -82,7 +82,7 @@ func openNetwork(config Config) (*network.Network, error) {
 	c, cluster := config.networkConfig(), config.Cluster
 	c.NodeName, c.Client, c.Dir, c.Log = config.Name, client, layout(config.Dir).network(), config.Log
 	c.ClusterCIDRs, c.ServiceCIDRs, c.DNS, c.Domain = cluster.ClusterCIDRs, cluster.ServiceCIDRs, cluster.DNS, cluster.Domain
-	c.SecondaryDNS, c.CloudRoutes = cluster.SecondaryDNS, cluster.ExternalCloud && !c.AlwaysTunnel
+	c.SecondaryDNS, c.Cloud = cluster.SecondaryDNS, cluster.ExternalCloud
 	return network.New(c)
 }
 

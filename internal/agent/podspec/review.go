@@ -39,6 +39,9 @@ func Review(pod *corev1.Pod, info runtime.Info) Findings {
 	var f Findings
 	spec := &pod.Spec
 	f.refuse(len(spec.ResourceClaims) > 0, "spec", "resourceClaims")
+	for _, key := range []string{"kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"} {
+		f.ignore(pod.Annotations[key] != "", "metadata", "annotations["+key+"]")
+	}
 	if ptr.Deref(spec.RuntimeClassName, "") == "" { // another handler is checked as the sandbox is made
 		handler, _ := findHandler("", info.Handlers)
 		f.handler(pod, handler)

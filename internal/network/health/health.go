@@ -1,4 +1,4 @@
-// Package health tells load balancers whether a node has endpoints of a Service.
+// Package health tells load balancers whether a node forwards Services, and has endpoints of one.
 package health
 
 import (

@@ -1,0 +1,95 @@
+package pulls_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/proa-project/proa/internal/agent/pulls"
+	"github.com/proa-project/proa/internal/runtime"
+	"github.com/proa-project/proa/internal/runtime/image"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// images is a runtime with a real image store, and nothing else.
+type images struct {
+	runtime.Runtime
+	store *image.Store
+}
+
+func (i images) Image(_ context.Context, name string) (runtime.Image, error) {
+	return i.store.Lookup(name)
+}
+
+func (i images) PullImage(ctx context.Context, name string, credentials []runtime.Credential) (runtime.Image, error) {
+	return i.store.Pull(ctx, name, credentials)
+}
+
+func TestAPrivateImageIsForThoseWhoCanPullIt(t *testing.T) {
+	testenv.RequireRoot(t)
+	var private atomic.Bool
+	origin := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); private.Load() && password != "right" {
+			w.Header().Set("WWW-Authenticate", "Basic")
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		origin.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	host := server.Listener.Addr().String()
+	ref := host + "/team/app:1"
+	must(0, remote.Write(must(name.ParseReference(ref)), must(random.Image(64, 1))))
+	private.Store(true)
+
+	rt, dir := images{store: must(image.Open(t.TempDir()))}, t.TempDir()
+	login := func(user, password string) []runtime.Credential {
+		return []runtime.Credential{{Registry: host, Username: user, Password: password}}
+	}
+	expect := func(ref string, credentials []runtime.Credential, want error) {
+		t.Helper()
+		// A new gate each time, as after a restart.
+		if _, err := pulls.NewGate(rt, dir).Find(t.Context(), ref, func() []runtime.Credential { return credentials }); !errors.Is(err, want) {
+			t.Errorf("%s with %v: got %v, want %v", ref, credentials, err, want)
+		}
+	}
+
+	gate := pulls.NewGate(rt, dir)
+	pulled := must(gate.Pull(t.Context(), ref, login("ann", "right")))
+	expect(ref, login("ann", "right"), nil)
+	expect(ref, nil, runtime.ErrNotFound)
+	expect(pulled.ID, nil, runtime.ErrNotFound)
+
+	if _, err := gate.Pull(t.Context(), ref, login("eve", "wrong")); err == nil {
+		t.Error("a wrong password pulled the image")
+	}
+	expect(ref, login("eve", "wrong"), runtime.ErrNotFound)
+
+	expect(ref, login("bob", "right"), runtime.ErrNotFound)
+	must(gate.Pull(t.Context(), ref, login("bob", "right")))
+	expect(ref, login("bob", "right"), nil)
+
+	private.Store(false)
+	must(gate.Pull(t.Context(), ref, nil))
+	expect(ref, nil, nil)
+}
