@@ -29,7 +29,11 @@ func newStandIns(s suite) map[string]recipe {
 	setuid := newLayer(func(l *layer) { addSetuid(l, s.program("nonewprivs")) })
 	// The kubectl specs tell these two servers apart by the picture they name.
 	gallery := func(picture string) recipe {
-		data := newLayer(func(l *layer) { l.file("/data.json", 0o644, fmt.Sprintf("{\n  \"image\": %q\n}\n", picture)) })
+		data := newLayer(func(l *layer) {
+			l.file("/data.json", 0o644, fmt.Sprintf("{\n  \"image\": %q\n}\n", picture))
+			// The spec for image volumes reads this file of the real image's base.
+			l.file("/etc/os-release", 0o644, "NAME=\"Stand-in for Alpine Linux\"\n")
+		})
 		return stack(v1.Config{Entrypoint: []string{"/agnhost", "test-webserver"}}, busybox, agnhost, data)
 	}
 	server := func(path, name string) recipe {
