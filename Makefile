@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
 
-.PHONY: up build test test-vm test-cloud test-csi robustness race lint conformance bench-services generate
+.PHONY: up build test test-vm test-cloud test-csi robustness robustness-etcd race lint conformance bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -43,6 +43,10 @@ test-vm: build
 SEED ?= 1
 robustness:
 	go test -v -count=1 -timeout 2h ./test/robustness -crashes 1000 -seed $(SEED)
+
+# Puts three servers on three etcd members through 100 faults. It needs etcd on the PATH.
+robustness-etcd:
+	go test -v -count=1 -timeout 2h ./test/robustness -run TestEtcd -etcd-faults 100 -seed $(SEED)
 
 race:
 	CGO_ENABLED=1 go test -race $(SHARING)

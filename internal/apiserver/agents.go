@@ -4,7 +4,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -12,6 +15,7 @@ import (
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/auth/authz"
 	"github.com/proa-project/proa/internal/join"
+	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/tunnel"
 )
 
@@ -19,6 +23,23 @@ import (
 func (s *Server) serveAgents() {
 	s.paths.Handle("GET "+join.SettingsPath, handlerFunc(func(c *call) error { return c.sendJSON(string(wire.JSON), c.Settings) }))
 	s.paths.Handle("GET "+tunnel.Path, handlerFunc((*call).acceptTunnel))
+	s.paths.Handle("GET "+join.ServersPath, handlerFunc((*call).listServers))
+}
+
+func (c *call) listServers() error {
+	urls, changed := c.Servers()
+	if seconds, _ := strconv.ParseUint(c.query.Get("wait"), 10, 16); slices.Equal(urls, c.query["known"]) {
+		timer := c.Clock.NewTimer(time.Duration(seconds) * time.Second)
+		defer timer.Stop()
+		select {
+		case <-changed:
+		case <-timer.C():
+		case <-c.ctx.Done():
+			return store.ErrClosed
+		}
+		urls, _ = c.Servers()
+	}
+	return c.sendJSON(string(wire.JSON), append([]string{}, urls...))
 }
 
 // acceptTunnel takes over the connection. Whose tunnel it is follows from the user alone.

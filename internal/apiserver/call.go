@@ -199,6 +199,8 @@ func (c *call) statusOf(err error) *metav1.Status {
 	case errors.As(err, &known):
 	case errors.As(err, &expired):
 		known = apierrors.NewResourceExpired(expired.Error())
+	case storageStatus(err) != nil:
+		known = storageStatus(err)
 	case errors.Is(err, store.ErrClosed):
 		known = apierrors.NewServiceUnavailable("the server is shutting down")
 	case c.ctx.Err() != nil:

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/join"
 	"github.com/proa-project/proa/internal/tunnel"
 )
 
@@ -17,7 +18,7 @@ const transferTime = time.Minute
 // longRunning reports whether the call lasts as long as its client likes, and so takes no seat.
 func (c *call) longRunning() bool {
 	if c.route == nil {
-		return c.info.Path == tunnel.Path || (c.info.IsResourceRequest && c.streamsRemotely())
+		return c.info.Path == tunnel.Path || c.info.Path == join.ServersPath || (c.info.IsResourceRequest && c.streamsRemotely())
 	}
 	return c.route.raw || c.info.Verb == "watch"
 }

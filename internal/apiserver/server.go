@@ -43,6 +43,8 @@ type Config struct {
 	// Tunnels takes the connections that agents open, and Settings is what they are told.
 	Tunnels  *tunnel.Hub
 	Settings join.Settings
+	// Servers are all of the live ones, or none if this one is alone.
+	Servers tunnel.Servers
 	// Dial connects to an address on the pod network.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// WebhooksMissingSAN counts the calls to webhooks whose certificate had only a Common Name.
@@ -111,8 +113,12 @@ func (c *call) serve() (err error) {
 
 	var malformed error
 	c.info, malformed = c.parser.NewRequestInfo(c.r) // even then it says what it understood
+	behind := c.catchUp()
 	c.user, err = c.Authenticator.Authenticate(c.r)
 	c.audit.Received(c.user, c.info)
+	if behind != nil {
+		return behind
+	}
 	if err != nil {
 		c.Log.Debug("refused a request's credentials", "from", c.r.RemoteAddr, "error", err)
 		return apierrors.NewUnauthorized("Unauthorized")

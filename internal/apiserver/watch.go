@@ -59,6 +59,10 @@ func (c *call) watch() error {
 	}
 	var initial *store.Table
 	snapshot := c.store.Snapshot()
+	// The server has caught up, so such a revision is of another history, as from before a restore.
+	if c.store.IsShared() && selected.revision > snapshot.Revision() {
+		return errTooNew(selected.revision, snapshot.Revision())
+	}
 	if ptr.Deref(selected.SendInitialEvents, selected.revision == 0) {
 		if selected.revision > snapshot.Revision() {
 			return errTooNew(selected.revision, snapshot.Revision())

@@ -99,7 +99,11 @@ func (f *agentFlags) run(ctx context.Context, cmd *cobra.Command) error {
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { return n.Run(ctx) })
 	parts.Go(func() error { member.Renew(ctx); return nil })
-	parts.Go(func() error { tunnel.Agent{API: member.API(), Routes: n.Handler(), Log: log}.Run(ctx); return nil })
+	parts.Go(func() error { return member.FollowServers(ctx) })
+	parts.Go(func() error {
+		tunnel.Agent{API: member.API(), Routes: n.Handler(), Log: log}.RunAll(ctx, member.Servers)
+		return nil
+	})
 	return errors.Join(parts.Wait(), n.Close())
 }
 

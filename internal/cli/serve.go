@@ -23,11 +23,13 @@ type serveFlags struct {
 	dir      dataDir
 	config   cluster.Config
 	logLevel slog.Level
+	etcd     etcdFlags
 }
 
 func (f *serveFlags) register(cmd *cobra.Command) {
 	f.dir.register(cmd)
 	cmd.Flags().StringVar(&f.config.Listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
+	f.etcd.registerServing(cmd)
 	registerLogLevel(cmd, &f.logLevel)
 	cmd.Flags().Var(single(&f.config.Advertise, netip.ParseAddr), "advertise-address", "tell nodes and pods to reach the API at this `IP` (default: that of --listen, or of the default route's link)")
 	cmd.Flags().StringSliceVar(&f.config.Names, "tls-san", nil, "put these host `NAMES` or addresses in the server's certificate too")
@@ -60,6 +62,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 	}
 	if node.HasJoined(nodeFolder.in(dir)) {
 		return fmt.Errorf("%s belongs to an agent: choose another folder with --data-dir", dir)
+	}
+	if f.config.Etcd, err = f.etcd.complete(cmd); err != nil {
+		return err
 	}
 	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
 	f.config.DataDir, f.config.Log, f.config.LocalClass = dir, p.log, true

@@ -18,12 +18,16 @@ func (c *Cluster) openAggregator() {
 	c.release = append(c.release, func() error { c.aggregator.Close(); return nil })
 }
 
-// newAPI returns the API server, and starts the controllers that tell it of remote APIs.
+// newAPI returns the API server. Each of several checks remote APIs for itself, whoever leads.
 func (c *Cluster) newAPI(config apiserver.Config) *apiserver.Server {
 	config.Aggregator = c.aggregator
 	server := apiserver.New(config)
-	controllers := apiservices.New(apiservices.Config{Client: c.client(), Local: server.LocalAPIs, Backends: config.Aggregator})
-	c.parts.Go(func() error { return control.Run(c.ctx, c.registry, c.config.Clock, c.config.Log, controllers...) })
+	c.apiServices = apiservices.Config{Client: c.client(), Local: server.LocalAPIs, Backends: config.Aggregator}
+	if c.candidate != nil {
+		c.parts.Go(func() error {
+			return control.Run(c.ctx, c.registry, c.config.Clock, c.config.Log, apiservices.Observer(c.apiServices))
+		})
+	}
 	return server
 }
 

@@ -24,15 +24,18 @@ import (
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/controllers"
+	"github.com/proa-project/proa/internal/controllers/apiservices"
 	"github.com/proa-project/proa/internal/controllers/control"
 	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/custom"
+	"github.com/proa-project/proa/internal/election"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/scheduler"
 	"github.com/proa-project/proa/internal/scheduler/placement"
 	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/store/etcd"
 	"github.com/proa-project/proa/internal/store/pebbledisk"
 	"github.com/proa-project/proa/internal/tunnel"
 	"github.com/proa-project/proa/internal/webhook"
@@ -44,6 +47,8 @@ type Config struct {
 	DataDir string
 	// StoreFS is the file system of the data folder's database. Nil is the machine's.
 	StoreFS vfs.FS
+	// Etcd keeps the cluster there instead, shared with other servers.
+	Etcd EtcdConfig
 	// Listen is a host and port. Empty picks a free port on loopback.
 	Listen string
 	// Advertise is the address at which nodes and pods reach the server. The
@@ -104,6 +109,14 @@ type Cluster struct {
 	release []func() error
 	close   func() error
 
+	apiServices apiservices.Config
+
+	// These are set only for one of several servers.
+	etcd      *etcd.Client
+	candidate *election.Candidate
+	ownURL    string // as the others know it
+
+	publishing sync.Mutex // orders the writes to the API's endpoints
 	mu         sync.Mutex // guards advertised
 	advertised []netip.Addr
 }
@@ -151,6 +164,9 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		}
 		c.release = append(c.release, func() error { unlock(); return nil })
 	}
+	if err := config.checkStorage(); err != nil {
+		return nil, err
+	}
 	listener, err := listen(cmp.Or(config.Listen, "127.0.0.1:0"))
 	if err != nil {
 		return nil, err
@@ -171,13 +187,16 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 		return nil, err
 	}
 	c.openAggregator()
-	c.runControllers(profiles)
 	c.serveAPI(listener)
+	c.runAsLeader(func(ctx context.Context) error { return c.runControllers(ctx, profiles) })
 	return c, c.writeKubeconfig()
 }
 
 // open loads the keys and the store, side by side because both wait for the disk.
 func (c *Cluster) open(served *kinds.Set) error {
+	if len(c.config.Etcd.Servers) > 0 {
+		return c.openShared(served)
+	}
 	dir, clock := c.config.DataDir, c.config.Clock
 	var loading errgroup.Group
 	loading.Go(func() (err error) {
@@ -239,9 +258,11 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 	return nil
 }
 
-func (c *Cluster) runControllers(profiles []placement.Profile) {
-	c.parts.Go(func() error {
-		return controllers.Run(c.ctx, controllers.Config{
+// runControllers runs the controllers and the scheduler until ctx ends.
+func (c *Cluster) runControllers(ctx context.Context, profiles []placement.Profile) error {
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error {
+		return controllers.Run(ctx, controllers.Config{
 			Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log,
 			RootCA:       c.authority.CertificatePEM(),
 			Sign:         c.authority.Sign,
@@ -252,15 +273,18 @@ func (c *Cluster) runControllers(profiles []placement.Profile) {
 			ClusterCIDRs: c.config.Addresses.Pods,
 			LoadBalancer: loadbalancer.Config{CloudProvider: c.config.ExternalCloud, APIPort: c.address.Port()},
 			Autoscaling:  c.podAutoscaling(),
-			Extra:        func() []control.Runnable { return c.nodeAutoscaling(profiles) },
+			Extra: func() []control.Runnable {
+				return slices.Concat(apiservices.New(c.apiServices), c.nodeAutoscaling(profiles), []control.Runnable{c.systemObjects()})
+			},
 		})
 	})
 	if c.config.NoScheduler {
-		return
+		return parts.Wait()
 	}
-	c.parts.Go(func() error {
-		return scheduler.Run(c.ctx, scheduler.Config{Registry: c.registry, Profiles: profiles, Clock: c.config.Clock, Log: c.config.Log})
+	parts.Go(func() error {
+		return scheduler.Run(ctx, scheduler.Config{Registry: c.registry, Profiles: profiles, Clock: c.config.Clock, Log: c.config.Log})
 	})
+	return parts.Wait()
 }
 
 func (c *Cluster) serveAPI(listener net.Listener) {
@@ -271,6 +295,7 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 		DialNode:           c.dialNode,
 		Usage:              c.scaling.usage,
 		Tunnels:            &c.tunnels,
+		Servers:            c.serverURLs,
 		Settings:           c.Settings(),
 		Dial:               c.config.Dial,
 		WebhooksMissingSAN: c.webhooks.MissingSAN,
@@ -296,7 +321,8 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 // ServeNode lets the API server reach the agent of a node in this process, for
 // logs and exec, until stop is called. No port is opened.
 func (c *Cluster) ServeNode(name string, agent http.Handler) (stop func()) {
-	return c.nodes.add(name, agent)
+	remove, unshare := c.nodes.add(name, agent), c.shareNode(name, agent)
+	return func() { unshare(); remove() }
 }
 
 // Wait returns once the cluster has stopped, with the error of the part that failed, if one did.

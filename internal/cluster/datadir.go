@@ -24,6 +24,8 @@ const (
 	kubeconfigFile = "kubeconfig"
 	pkiFolder      = "pki"
 	storeFolder    = "store"
+	// etcdFile takes the place of the store and the keys.
+	etcdFile = "etcd-backed"
 )
 
 // KubeconfigPath returns where a cluster writes its administrator's kubeconfig.
@@ -31,7 +33,7 @@ func KubeconfigPath(dataDir string) string { return filepath.Join(dataDir, kubec
 
 // DataEntries returns the names of all that a control plane makes in its data folder.
 func DataEntries() []string {
-	return []string{kubeconfigFile, storeFolder, pkiFolder, formatFile, lockFile}
+	return []string{kubeconfigFile, storeFolder, etcdFile, pkiFolder, formatFile, lockFile}
 }
 
 // IsDataDir reports whether a control plane has used a folder. One that cannot
@@ -45,10 +47,11 @@ func IsDataDir(dir string) bool {
 	return true
 }
 
-// HasControlPlane reports whether a data folder holds a cluster's objects.
+// HasControlPlane reports whether a data folder is a server's.
 func HasControlPlane(dir string) bool {
-	_, err := os.Lstat(filepath.Join(dir, storeFolder))
-	return err == nil
+	_, local := os.Lstat(filepath.Join(dir, storeFolder))
+	_, shared := os.Lstat(filepath.Join(dir, etcdFile))
+	return local == nil || shared == nil
 }
 
 // LockDataDir makes this process the only user of an existing data folder,

@@ -108,5 +108,8 @@ func (c *Cluster) Advertise(address netip.Addr) error {
 		c.advertised = append(c.advertised, address)
 	}
 	c.mu.Unlock()
-	return c.publishEndpoints()
+	if c.candidate != nil {
+		return nil // its next beat tells the leader
+	}
+	return c.publishEndpoints(c.ctx)
 }

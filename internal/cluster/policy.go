@@ -26,13 +26,13 @@ func (c *Cluster) installPolicy() error {
 func (c *Cluster) restoreDefault(wanted store.Object) (err error) {
 	stored := c.stored(wanted)
 	if stored == nil {
-		return c.ensure(wanted)
+		return c.ensure(c.ctx, wanted)
 	}
 	switch roles.Check(stored, wanted) {
 	case roles.Keep:
 	case roles.Recreate:
 		if err = c.client().Delete(c.ctx, stored, metav1.DeleteOptions{}); err == nil {
-			err = c.ensure(wanted)
+			err = c.ensure(c.ctx, wanted)
 		}
 	case roles.Amend:
 		_, err = registry.Amend(c.ctx, c.client(), stored, "", func(object store.Object) { roles.Restore(object, wanted) })
@@ -58,5 +58,5 @@ func (c *Cluster) publishClientCA() error {
 		return err
 	}
 	publish(configMap)
-	return c.ensure(configMap)
+	return c.ensure(c.ctx, configMap)
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -41,13 +42,15 @@ const (
 type Member struct {
 	// Dir belongs to the member alone.
 	Dir string
-	// Server is a result of ParseServer.
+	// Server is a result of ParseServer. The member learns the others from it.
 	Server string
 	// User and Group are the subject of the node's certificate.
 	User, Group string
 
 	Clock clock.Clock
 	Log   *slog.Logger
+
+	servers servers
 }
 
 // Join returns once the node has a valid certificate. Only a node without one
@@ -77,7 +80,8 @@ func (m *Member) Join(ctx context.Context, token *Token) error {
 	return errors.New("this node has not joined yet: give it a --token from `proa token`")
 }
 
-// API returns a configuration that acts as the node. Its clients pick up a renewed certificate.
+// API returns a configuration that acts as the node. Its clients pick up a renewed
+// certificate, and go from one server to another as the member does.
 func (m *Member) API() *rest.Config {
 	credential := m.path(credentialFile)
 	return &rest.Config{
@@ -85,6 +89,7 @@ func (m *Member) API() *rest.Config {
 		TLSClientConfig: rest.TLSClientConfig{CAFile: m.path(authorityFile), CertFile: credential, KeyFile: credential},
 		ContentConfig:   rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
 		QPS:             -1,
+		WrapTransport:   func(next http.RoundTripper) http.RoundTripper { return failover{m, next} },
 	}
 }
 

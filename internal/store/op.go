@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 )
 
 // Op is one write, encoded and ready to commit. It can be committed once.
@@ -69,6 +70,14 @@ func (op Op) Record(revision int64) Record {
 	return record
 }
 
+// stamp gives the op's object its revision.
+func (op Op) stamp(revision int64) {
+	if op.next != nil {
+		op.next.Revision = revision
+		op.next.Object.SetResourceVersion(strconv.FormatInt(revision, 10))
+	}
+}
+
 // Commit writes all of the ops or none. It returns ErrConflict unless the
 // guards hold and each op's previous entry is still current. Once it returns
 // nil, the ops are durable and every new snapshot shows them.
@@ -85,7 +94,17 @@ func (s *Store) Commit(ctx context.Context, guards []Guard, ops ...Op) error {
 		}
 		guards = append(guards, guard)
 	}
+	fence, fenced := fenceOf(ctx)
+	if fenced {
+		guards = append(guards, fence)
+	}
 	err := s.backend.Commit(ctx, guards, ops)
+	if fenced && errors.Is(err, ErrConflict) && !fence.Holds(s.Snapshot()) {
+		return ErrFenced
+	}
+	if s.remote != nil {
+		return err
+	}
 	if err == nil {
 		s.failure.Store(nil)
 	} else if ctx.Err() == nil && !errors.Is(err, ErrConflict) {

@@ -53,9 +53,12 @@ type Resource struct {
 	TTL time.Duration
 }
 
+// Root starts the backend key of every object.
+const Root = "/registry/"
+
 // backendPrefix is what the backend keys of all the resource's objects start with.
 func (r *Resource) backendPrefix() string {
-	return "/registry/" + r.Prefix + "/"
+	return Root + r.Prefix + "/"
 }
 
 // Entry is one immutable version of an object.

@@ -21,6 +21,7 @@ type Snapshot struct {
 // catalog maps resources, and their objects' Go types, to positions in a snapshot.
 type catalog struct {
 	byResource map[*Resource]int
+	byPrefix   map[string]int
 	byType     map[reflect.Type]int
 }
 

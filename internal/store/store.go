@@ -21,6 +21,7 @@ import (
 // Store is a backend's mirror in memory.
 type Store struct {
 	backend Backend
+	remote  *remote // the backend, if it is shared with other servers
 	clock   clock.Clock
 	sharer  sharer
 	opened  int64 // the revision at which the store was opened
@@ -49,13 +50,14 @@ type collection struct {
 // Open reads the resources' objects from a backend, which the store then owns.
 func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, error) {
 	s := &Store{backend: backend, clock: clock, followers: map[*Watcher]struct{}{}}
-	snapshot := &Snapshot{catalog: &catalog{byResource: map[*Resource]int{}, byType: map[reflect.Type]int{}}}
+	s.remote, _ = backend.(*remote)
+	snapshot := &Snapshot{catalog: &catalog{byResource: map[*Resource]int{}, byPrefix: map[string]int{}, byType: map[reflect.Type]int{}}}
 	for i, resource := range resources {
 		table, err := s.load(resource)
 		if err != nil {
 			return nil, errors.Join(err, backend.Close())
 		}
-		snapshot.catalog.byResource[resource] = i
+		snapshot.catalog.byResource[resource], snapshot.catalog.byPrefix[resource.Prefix] = i, i
 		snapshot.catalog.byType[reflect.TypeOf(resource.Codec.New())] = i
 		snapshot.tables = append(snapshot.tables, table.clone())
 		s.collections = append(s.collections, &collection{table: table})
@@ -81,6 +83,12 @@ func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, er
 
 // Attach adds a resource, which has no TTL, to an open store.
 func (s *Store) Attach(resource *Resource) error {
+	floor := s.opened
+	if s.remote != nil {
+		s.remote.feeding.Lock()
+		defer s.remote.feeding.Unlock()
+		floor = s.remote.floor
+	}
 	table, err := s.load(resource) // nobody can write to it yet
 	if err != nil {
 		return err
@@ -90,11 +98,11 @@ func (s *Store) Attach(resource *Resource) error {
 	before := s.Snapshot()
 	after := &Snapshot{
 		revision: before.revision,
-		catalog:  &catalog{byResource: maps.Clone(before.catalog.byResource), byType: before.catalog.byType},
+		catalog:  &catalog{byResource: maps.Clone(before.catalog.byResource), byPrefix: maps.Clone(before.catalog.byPrefix), byType: before.catalog.byType},
 		tables:   append(slices.Clip(before.tables), table.clone()),
 	}
-	after.catalog.byResource[resource] = len(s.collections)
-	s.collections = append(s.collections, &collection{table: table, log: changeLog{floor: s.opened}})
+	after.catalog.byResource[resource], after.catalog.byPrefix[resource.Prefix] = len(s.collections), len(s.collections)
+	s.collections = append(s.collections, &collection{table: table, log: changeLog{floor: floor}})
 	s.current.Store(after)
 	return nil
 }
@@ -102,14 +110,10 @@ func (s *Store) Attach(resource *Resource) error {
 func (s *Store) load(resource *Resource) (*Table, error) {
 	table := newTable(resource)
 	var previous *Entry
-	err := s.backend.Load(resource.backendPrefix(), func(record Record) error {
-		object, err := resource.Codec.Decode(record.Value)
-		if err != nil {
-			return fmt.Errorf("reading %s: %w", record.Key, err)
+	err := s.backend.Load(resource.backendPrefix(), func(record Record) (err error) {
+		if previous, err = s.decode(resource, record, previous); err != nil {
+			return err
 		}
-		object.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
-		s.sharer.share(object, previous)
-		previous = &Entry{Key: KeyOf(object), Object: object, Revision: record.Revision, size: len(record.Value), expires: record.Expires}
 		table.set(previous.Key, previous)
 		table.revision = max(table.revision, record.Revision)
 		return nil
@@ -117,10 +121,25 @@ func (s *Store) load(resource *Resource) (*Table, error) {
 	return table, err
 }
 
+// decode makes an entry of a record. It shares memory with a similar one, unless that is nil.
+func (s *Store) decode(resource *Resource, record Record, similar *Entry) (*Entry, error) {
+	object, err := resource.Codec.Decode(record.Value)
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", record.Key, err)
+	}
+	object.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
+	s.sharer.share(object, similar)
+	if resource.TTL > 0 && record.Expires == 0 {
+		record.Expires = lastWritten(object, s.clock.Now()).Add(resource.TTL).Unix()
+	}
+	return &Entry{Key: KeyOf(object), Object: object, Revision: record.Revision, size: len(record.Value), expires: record.Expires}, nil
+}
+
 // Snapshot returns the present state, which holds every write that has returned.
 func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
 
-// Healthy returns why the latest commit that reached the backend failed, if it did.
+// Healthy returns why the latest commit that reached the backend failed, if it
+// did. With shared storage, it goes by the latest Sync.
 func (s *Store) Healthy() error { return ptr.Deref(s.failure.Load(), nil) }
 
 // Close ends all watches and closes the backend.
@@ -154,38 +173,42 @@ type mirror struct{ *Store }
 func (m mirror) Apply(transactions []Transaction) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.apply(transactions)
+}
 
-	before := m.Snapshot()
+// apply must be called with s.mu held.
+func (s *Store) apply(transactions []Transaction) {
+	before := s.Snapshot()
 	after := &Snapshot{catalog: before.catalog, tables: slices.Clone(before.tables)}
-	now := m.clock.Now()
+	now := s.clock.Now()
 	changes := make([]*Change, 0, len(transactions))
 	for _, transaction := range transactions {
 		after.revision = transaction.Revision
 		for _, op := range transaction.Ops {
-			if op.next != nil {
-				op.next.Revision = transaction.Revision
-				op.next.Object.SetResourceVersion(strconv.FormatInt(transaction.Revision, 10))
-			}
-			c := m.collectionOf(op.resource)
+			op.stamp(transaction.Revision)
+			c := s.collectionOf(op.resource)
 			c.table.revision = transaction.Revision
 			change := &Change{Resource: op.resource, Revision: transaction.Revision, Old: c.table.set(op.key, op.next), New: op.next}
+			if change.Last() == nil {
+				continue // an outsider has deleted a key that was not its object's
+			}
 			c.log.add(change, now)
 			changes = append(changes, change)
 		}
 	}
-	for i, c := range m.collections {
+	for i, c := range s.collections {
 		if c.table.revision > before.revision {
 			after.tables[i] = c.table.clone()
 		}
 	}
 
 	// Whoever hears of a change must find it in the next snapshot they take.
-	m.current.Store(after)
+	s.current.Store(after)
 	for _, change := range changes {
-		m.collectionOf(change.Resource).deliver(change)
+		s.collectionOf(change.Resource).deliver(change)
 	}
-	for follower := range m.followers {
+	for follower := range s.followers {
 		follower.push(changes...)
 	}
-	m.delivered.Store(after.revision)
+	s.delivered.Store(after.revision)
 }

@@ -77,12 +77,19 @@ func (c *cluster) proa(ctx context.Context, m machine, verb string, args ...stri
 }
 
 // start returns once both nodes are ready.
-func (c *cluster) start(ctx context.Context, o *options, mirrors []string) error {
+func (c *cluster) start(ctx context.Context, o *options, s suite, mirrors []string) error {
 	flags := strings.Fields(o.nodeFlags)
 	for _, mirror := range mirrors {
 		flags = append(flags, "--registry-mirror", mirror)
 	}
 	server := slices.Concat([]string{"--listen", "0.0.0.0:6443"}, flags, strings.Fields(o.serverFlags))
+	if o.etcd {
+		storage, err := c.startEtcd(s.program("etcd"), o.results)
+		if err != nil {
+			return err
+		}
+		server = append(server, storage...)
+	}
 	if err := c.run(ctx, o, machines[0], "up", server); err != nil {
 		return err
 	}

@@ -90,7 +90,7 @@ func (r *runner) all(ctx context.Context, specs []spec, mirrors []string) ([]res
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(r.cluster.alive, func() { cancel(context.Cause(r.cluster.alive)) })()
-	if err := r.cluster.start(ctx, r.options, mirrors); err != nil {
+	if err := r.cluster.start(ctx, r.options, r.suite, mirrors); err != nil {
 		cancel(err)
 	}
 

@@ -35,7 +35,7 @@ type options struct {
 	focus, skip            regexp.Regexp
 	procs                  int
 	timeout                time.Duration
-	pull                   bool
+	pull, etcd             bool
 	writeDoc               bool
 	proa                   string
 	results                string
@@ -53,6 +53,7 @@ func parseOptions() (*options, error) {
 	flag.IntVar(&o.procs, "procs", 12, "run `N` specs at once")
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "fail a spec that takes longer than this")
 	flag.BoolVar(&o.pull, "pull", false, "use the real test images where their registries can be reached")
+	flag.BoolVar(&o.etcd, "etcd", false, "keep the cluster in an etcd, as several servers do")
 	flag.BoolVar(&o.writeDoc, "write-doc", false, "put the result into docs/conformance.md")
 	flag.StringVar(&o.proa, "proa", "", "test the program in `FILE`, and do not build one")
 	flag.StringVar(&o.results, "results", "results", "write JUnit and logs into `DIR`")

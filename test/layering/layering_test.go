@@ -18,10 +18,11 @@ const internal = "github.com/proa-project/proa/internal/"
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
 	"cli":     "cluster node agent join tunnel hostaddr runtime network safefs version",
-	"cluster": "nodepool usage join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
+	"cluster": "election nodepool usage join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"nodepool":    "join scheduler controllers registry kinds store",
 	"usage":       "store",
+	"election":    "store",
 	"apiserver":   "usage join tunnel webhook auth registry kinds store apischema version",
 	"admission":   "webhook auth quota registry kinds store version",
 	"controllers": "auth quota persistent registry kinds store",

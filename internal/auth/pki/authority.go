@@ -116,16 +116,21 @@ func (p purpose) create(path string, clock clock.PassiveClock) (*Authority, erro
 	if err != nil {
 		return nil, err
 	}
-	key, keyErr := keyutil.MarshalPrivateKeyToPEM(a.key)
-	var tokenKey []byte
-	var tokenKeyErr error
-	if p.signsTokens {
-		tokenKey, tokenKeyErr = keyutil.MarshalPrivateKeyToPEM(a.tokenKey)
-	}
-	if err := errors.Join(keyErr, tokenKeyErr, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	data, err := a.marshal()
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return nil, err
 	}
-	return a, renameio.WriteFile(path, slices.Concat(a.CertificatePEM(), key, tokenKey), 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return a, renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// marshal returns what parse reads.
+func (a *Authority) marshal() ([]byte, error) {
+	key, err := keyutil.MarshalPrivateKeyToPEM(a.key)
+	var tokenKey []byte
+	if err == nil && a.tokenKey != nil {
+		tokenKey, err = keyutil.MarshalPrivateKeyToPEM(a.tokenKey)
+	}
+	return slices.Concat(a.CertificatePEM(), key, tokenKey), err
 }
 
 // parse reads the certificate, its key and any token key, in that order.

@@ -33,3 +33,9 @@ type Backends interface {
 func New(config Config) []control.Runnable {
 	return []control.Runnable{config.registration(), config.availability()}
 }
+
+// Observer returns a controller that keeps Backends up to date, and writes nothing.
+func Observer(config Config) control.Runnable {
+	config.Client = nil
+	return config.availability()
+}

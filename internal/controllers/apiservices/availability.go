@@ -83,6 +83,9 @@ func (c Config) check(ctx context.Context, pass *control.Pass, key store.Key) (t
 		}
 	}
 
+	if c.Client == nil {
+		return again, nil
+	}
 	condition.LastTransitionTime = metav1.NewTime(pass.Now)
 	if old := helper.GetAPIServiceConditionByType(service, v1.Available); old != nil && old.Status == condition.Status {
 		if condition.LastTransitionTime = old.LastTransitionTime; condition == *old {

@@ -47,7 +47,7 @@ type disk struct {
 func (d *disk) refresh() error {
 	var outdated []store.Record
 	err := d.Disk.Load(root, func(record store.Record) error {
-		plain, current, err := d.decrypt(record)
+		plain, current, err := d.config.decrypt(record)
 		if err == nil && !current {
 			record.Value = bytes.Clone(plain)
 			outdated = append(outdated, record)
@@ -73,7 +73,7 @@ func (d *disk) refresh() error {
 func (d *disk) Load(prefix string, each func(store.Record) error) error {
 	return d.Disk.Load(prefix, func(record store.Record) (err error) {
 		if bytes.HasPrefix(record.Value, []byte(marker)) {
-			if record.Value, _, err = d.decrypt(record); err != nil {
+			if record.Value, _, err = d.config.decrypt(record); err != nil {
 				return err
 			}
 		}
@@ -87,22 +87,30 @@ func (d *disk) Write(records []store.Record) error {
 	}
 	records = slices.Clone(records)
 	for i, record := range records {
-		key := d.config.keysFor(record.Key)[0]
-		if record.Value == nil || key.cipher == nil {
-			continue
+		var err error
+		if records[i].Value, err = d.config.encrypt(record.Key, record.Value); err != nil {
+			return err
 		}
-		sealed, err := key.cipher.TransformToStorage(context.Background(), record.Value, value.DefaultContext(record.Key))
-		if err != nil {
-			return fmt.Errorf("encrypting %s: %w", record.Key, err)
-		}
-		records[i].Value = append([]byte(key.header), sealed...)
 	}
 	return d.Disk.Write(records)
 }
 
+// encrypt returns a value as it is to be stored under a name.
+func (c Config) encrypt(name string, plain []byte) ([]byte, error) {
+	key := c.keysFor(name)[0]
+	if plain == nil || key.cipher == nil {
+		return plain, nil
+	}
+	sealed, err := key.cipher.TransformToStorage(context.Background(), plain, value.DefaultContext(name))
+	if err != nil {
+		return nil, fmt.Errorf("encrypting %s: %w", name, err)
+	}
+	return append([]byte(key.header), sealed...), nil
+}
+
 // decrypt returns a record's plain value, and whether it is stored with the key that writes.
-func (d *disk) decrypt(record store.Record) (plain []byte, current bool, err error) {
-	keys := d.config.keysFor(record.Key)
+func (c Config) decrypt(record store.Record) (plain []byte, current bool, err error) {
+	keys := c.keysFor(record.Key)
 	label, encrypted := bytes.CutPrefix(record.Value, []byte(marker))
 	if !encrypted {
 		return record.Value, keys[0].cipher == nil, nil

@@ -1,0 +1,130 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/proa-project/proa/internal/auth/pki"
+	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/store/etcd"
+)
+
+// Defaults of EtcdConfig, for flags to show.
+const (
+	DefaultEtcdPrefix         = etcd.DefaultPrefix
+	DefaultCompactionInterval = store.HistoryAge
+)
+
+// EtcdConfig makes a server one of several, unless it has no Servers.
+type EtcdConfig struct {
+	etcd.Config
+	// Token is the secret under which the servers share the cluster's keys.
+	Token string
+	// CompactionInterval is the least time for which etcd keeps history. Zero leaves compacting to others.
+	CompactionInterval time.Duration
+}
+
+// Open connects to etcd.
+func (e EtcdConfig) Open(ctx context.Context) (*etcd.Client, error) {
+	if e.Token == "" {
+		return nil, errors.New("--etcd-servers needs a secret that all servers share: give --token, --token-file or $PROA_TOKEN")
+	}
+	return etcd.Open(ctx, e.Config)
+}
+
+// ShareKeys stores keys in etcd, sealed with a token, unless it has some
+// already. It returns those that all servers are to use.
+func ShareKeys(ctx context.Context, client *etcd.Client, token string, keys pki.Keys) (pki.Keys, error) {
+	stored, err := client.Keys(ctx)
+	if err == nil && stored == nil {
+		var offered []byte
+		if offered, err = keys.Seal(token); err != nil {
+			return pki.Keys{}, err
+		}
+		if stored, err = client.OfferKeys(ctx, offered); bytes.Equal(stored, offered) {
+			return keys, nil
+		}
+	}
+	if err != nil {
+		return pki.Keys{}, fmt.Errorf("sharing the cluster's keys: %w", err)
+	}
+	return pki.Unseal(stored, token)
+}
+
+// openShared is open for one of several servers.
+func (c *Cluster) openShared(served *kinds.Set) (err error) {
+	config := c.config.Etcd
+	config.Log, config.Clock = c.config.Log, c.config.Clock
+	if c.etcd, err = config.Open(c.ctx); err != nil {
+		return err
+	}
+	c.release = append(c.release, c.etcd.Close) // in case the store is never opened
+	keys, err := pki.NewKeys(c.config.Clock)
+	if err != nil {
+		return err
+	}
+	if keys, err = ShareKeys(c.ctx, c.etcd, config.Token, keys); err != nil {
+		return err
+	}
+	if c.authority, c.frontProxy, err = keys.Authorities(c.config.Clock); err != nil {
+		return err
+	}
+	encrypted, err := c.security.encryption.WrapShared(c.ctx, c.etcd)
+	if err != nil {
+		return err
+	}
+	if c.store, err = store.OpenShared(c.ctx, encrypted, served.Resources(), c.config.Clock, c.config.Log); err != nil {
+		return err
+	}
+	c.release = append(c.release, c.store.Close)
+	c.candidate = c.newCandidate()
+	if dir := c.config.DataDir; dir != "" {
+		return renameio.WriteFile(filepath.Join(dir, etcdFile), []byte("This server keeps its cluster in etcd.\n"), 0o644, renameio.WithTempDir(dir))
+	}
+	return nil
+}
+
+// checkStorage keeps a flag that was added or forgotten from hiding a cluster behind an empty one.
+func (c Config) checkStorage() error {
+	has := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(c.DataDir, name))
+		return c.DataDir != "" && err == nil
+	}
+	switch shared := len(c.Etcd.Servers) > 0; {
+	case shared && has(storeFolder):
+		return fmt.Errorf("%s holds a cluster of its own, which --etcd-servers would hide: choose another --data-dir, "+
+			"or move the cluster with `proa backup` and `proa restore` and then move %s away", c.DataDir, filepath.Join(c.DataDir, storeFolder))
+	case !shared && has(etcdFile):
+		return fmt.Errorf("%s belongs to a server that keeps its cluster in etcd: give --etcd-servers, or choose another --data-dir", c.DataDir)
+	}
+	return nil
+}
+
+// compact keeps between one and two intervals of etcd's history, until ctx ends.
+func (c *Cluster) compact(ctx context.Context) {
+	interval := c.config.Etcd.CompactionInterval
+	if interval <= 0 {
+		return
+	}
+	ticker := c.config.Clock.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		revision := c.store.Snapshot().Revision()
+		select {
+		case <-ticker.C():
+		case <-ctx.Done():
+			return
+		}
+		if err := c.etcd.Compact(ctx, revision); err != nil && ctx.Err() == nil {
+			c.config.Log.Warn("cannot compact etcd", "error", err)
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package cluster_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/proa-project/proa/internal/auth/pki"
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/election"
+	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	if wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return done(), nil }) != nil {
+		t.Fatal("never: " + what)
+	}
+}
+
+func sideBySide(n int, work func(i int)) {
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() { work(i) })
+	}
+	all.Wait()
+}
+
+func named(format string, args ...any) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: fmt.Sprintf(format, args...)}
+}
+
+// TestSeveralServers shares one cluster, whose first servers race to make it.
+func TestSeveralServers(t *testing.T) {
+	config := clustertest.OnEtcd(t, testenv.StartEtcd(t, 1)[0].URL)
+	config.EncryptionFile = filepath.Join(t.TempDir(), "encryption.yaml")
+	if err := os.WriteFile(config.EncryptionFile, []byte(`{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [
+		{"resources": ["secrets"], "providers": [{"aesgcm": {"keys": [{"name": "one", "secret": "MDEyMzQ1Njc4OWFiY2RlZg=="}]}}]}]}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	servers := make([]*clustertest.Cluster, 3)
+	sideBySide(len(servers), func(i int) {
+		config := config
+		config.DataDir = t.TempDir()
+		servers[i] = clustertest.StartWith(t, config)
+	})
+	if t.Failed() {
+		return
+	}
+	a, b, ctx := servers[0], servers[1], t.Context()
+	create := metav1.CreateOptions{}
+
+	t.Run("keys", func(t *testing.T) {
+		for _, s := range servers {
+			if string(s.Config.CAData) != string(a.Config.CAData) {
+				t.Error("the servers have different authorities")
+			}
+		}
+		stranger := config
+		stranger.Etcd.Token = "another"
+		if _, err := cluster.Start(ctx, stranger); !errors.Is(err, pki.ErrWrongToken) {
+			t.Errorf("a wrong token got %v", err)
+		}
+	})
+
+	t.Run("rights", func(t *testing.T) {
+		_, user := b.As(t, "ann")
+		bindings := a.Client.RbacV1().ClusterRoleBindings()
+		for range 20 {
+			must(bindings.Create(ctx, &rbacv1.ClusterRoleBinding{
+				ObjectMeta: named("ann"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}},
+			}, create))
+			must(user.CoreV1().Pods("").List(ctx, metav1.ListOptions{}))
+			must(0, bindings.Delete(ctx, "ann", metav1.DeleteOptions{}))
+			if _, err := user.CoreV1().Pods("").List(ctx, metav1.ListOptions{ResourceVersion: "0"}); !apierrors.IsForbidden(err) {
+				t.Fatalf("a revoked right got %v", err)
+			}
+		}
+	})
+
+	t.Run("addresses and ports", func(t *testing.T) {
+		services, fixed := make([]*corev1.Service, 30), make([]error, 9)
+		sideBySide(len(services), func(i int) {
+			client := servers[i%3].Client.CoreV1().Services("default")
+			spec := corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}}}
+			services[i] = must(client.Create(ctx, &corev1.Service{ObjectMeta: named("any-%d", i), Spec: spec}, create))
+			if i < len(fixed) {
+				spec.ClusterIP, spec.Ports[0].NodePort = "10.96.0.7", 30007
+				_, fixed[i] = client.Create(ctx, &corev1.Service{ObjectMeta: named("fixed-%d", i), Spec: spec}, create)
+			}
+		})
+		taken := map[string]bool{}
+		for _, s := range services {
+			taken[s.Spec.ClusterIP], taken[fmt.Sprint(s.Spec.Ports[0].NodePort)] = true, true
+		}
+		if won := slices.DeleteFunc(fixed, apierrors.IsInvalid); len(taken) != 2*len(services) || len(won) != 1 || won[0] != nil {
+			t.Errorf("%d Services have %d addresses and ports, and those that asked for one got %v", len(services), len(taken), won)
+		}
+	})
+
+	t.Run("quota", func(t *testing.T) {
+		must(a.Client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named("tight")}, create))
+		must(b.Client.CoreV1().ResourceQuotas("tight").Create(ctx, &corev1.ResourceQuota{
+			ObjectMeta: named("five"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourceSecrets: resource.MustParse("5")}},
+		}, create))
+		results := make([]error, 30)
+		sideBySide(len(results), func(i int) {
+			_, results[i] = servers[i%3].Client.CoreV1().Secrets("tight").Create(ctx, &corev1.Secret{ObjectMeta: named("s-%d", i)}, create)
+		})
+		if won := slices.DeleteFunc(results, apierrors.IsForbidden); len(won) != 5 || errors.Join(won...) != nil {
+			t.Errorf("a quota of five let through %v", won)
+		}
+	})
+
+	t.Run("custom resources", func(t *testing.T) {
+		post := func(s *clustertest.Cluster, path, body string) error {
+			return s.Client.Discovery().RESTClient().Post().AbsPath(path).SetHeader("Content-Type", "application/json").Body([]byte(body)).Do(ctx).Error()
+		}
+		must(0, post(a, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+			"metadata": {"name": "widgets.example.test"}, "spec": {"group": "example.test", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
+			"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`))
+		const path = "/apis/example.test/v1/widgets"
+		eventually(t, "a widget is made", func() bool {
+			return post(b, path, `{"apiVersion": "example.test/v1", "kind": "Widget", "metadata": {"name": "w"}}`) == nil
+		})
+		for _, s := range servers {
+			must(s.Client.Discovery().RESTClient().Get().AbsPath(path, "w").DoRaw(ctx))
+		}
+	})
+
+	t.Run("at rest", func(t *testing.T) {
+		must(a.Client.CoreV1().Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: named("s"), StringData: map[string]string{"k": "swordfish"}}, create))
+		if got := must(b.Client.CoreV1().Secrets("default").Get(ctx, "s", metav1.GetOptions{})); string(got.Data["k"]) != "swordfish" {
+			t.Errorf("the other server read %q", got.Data)
+		}
+		raw := must(config.Etcd.Open(ctx))
+		defer raw.Close()
+		stored := map[string]string{"keys": string(must(raw.Keys(ctx)))}
+		must(raw.Load(ctx, func(r store.Record) error { stored[r.Key] = string(r.Value); return nil }))
+		if secret := stored["/registry/secrets/default/s"]; !strings.HasPrefix(secret, "k8s:enc:aesgcm:v1:one:") || strings.Contains(secret, "swordfish") || strings.Contains(stored["keys"], "PRIVATE") {
+			t.Errorf("etcd holds %q and %q", secret, stored["keys"])
+		}
+	})
+
+	t.Run("size", func(t *testing.T) {
+		for _, size := range []int{1600 << 10, 2500 << 10} { // past etcd's own check, and past gRPC's
+			role := &rbacv1.ClusterRole{ObjectMeta: named("large"), Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{strings.Repeat("/", size)}}}}
+			if _, err := a.Client.RbacV1().ClusterRoles().Create(ctx, role, create); !apierrors.IsRequestEntityTooLargeError(err) || !strings.Contains(err.Error(), "--max-request-bytes") {
+				t.Errorf("%d bytes got %v", size, err)
+			}
+		}
+	})
+
+	t.Run("local node", func(t *testing.T) {
+		must(a.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: named("inside")}, create))
+		defer a.ServeNode("inside", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "here") }))()
+		for _, s := range servers {
+			eventually(t, "the node is reached", func() bool {
+				got, _ := s.Client.Discovery().RESTClient().Get().AbsPath("/api/v1/nodes/inside/proxy/pods").DoRaw(ctx)
+				return string(got) == "here"
+			})
+		}
+	})
+
+	t.Run("succession", func(t *testing.T) {
+		last := servers[2].Client
+		counts := func(n int) func() bool {
+			return func() bool {
+				return len(must(last.DiscoveryV1().EndpointSlices("default").List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=kubernetes"})).Items) == n
+			}
+		}
+		eventually(t, "each server's port has a slice", counts(3))
+		must(0, errors.Join(a.Close(), b.Close()))
+		eventually(t, "only the live server is listed", counts(1))
+		leases := must(last.CoordinationV1().Leases("kube-system").List(ctx, metav1.ListOptions{})).Items
+		if len(leases) != 2 || leases[0].Name != election.LeaderLease || *leases[0].Spec.HolderIdentity != *leases[1].Spec.HolderIdentity {
+			t.Errorf("the leases are %v", leases)
+		}
+		if _, err := cluster.Start(ctx, cluster.Config{DataDir: filepath.Dir(a.Kubeconfig())}); err == nil || !strings.Contains(err.Error(), "give --etcd-servers") {
+			t.Errorf("starting without etcd got %v", err)
+		}
+	})
+}
+
+func TestEtcdHidesNoLocalStore(t *testing.T) {
+	config := clustertest.OnEtcd(t, "http://"+testenv.FreeAddress(t))
+	config.DataDir = t.TempDir()
+	must(0, clustertest.StartWith(t, cluster.Config{DataDir: config.DataDir}).Close())
+	if _, err := cluster.Start(t.Context(), config); err == nil || !strings.Contains(err.Error(), "would hide") {
+		t.Errorf("got %v", err)
+	}
+}
