@@ -1,6 +1,7 @@
 package nodepool_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +24,7 @@ func TestPendingPodsGetTheNodesThatFit(t *testing.T) {
   template: {capacity: {cpu: 8, memory: 4Gi}, labels: {node-role.kubernetes.io/gpu: ""}, taints: [{key: gpu, effect: NoSchedule}]}
 `, func(w *world, c *ct.Cluster) {
 		w.expectPools("at first", "a")
-		ct.Create[*appsv1.DaemonSet](c, "daemon", workload("daemon", "1"))
+		ct.Create[*appsv1.DaemonSet](c, "daemon", workload("daemon", "1"), "spec: {template: {spec: {priority: 1}}}") // or others may take its room first
 		w.deploy("web", 7, "1000m", "{}")
 		w.expectPools("with room for three pods beside the daemon", "a", "a", "a")
 		w.deploy("apart", 2, "1m", `{spec: {nodeSelector: {node-role.kubernetes.io/gpu: ""}, tolerations: [{key: gpu}],
@@ -31,7 +32,8 @@ func TestPendingPodsGetTheNodesThatFit(t *testing.T) {
 		w.deploy("cheap", 9, "1001m", "{spec: {priority: -11}}")
 		w.deploy("huge", 1, "3500m", "{}")
 		w.expectPools("with pods that shun each other", "a", "a", "a", "gpu", "gpu")
-		ct.Expect(c, "refusals", w.said("NotTriggerScaleUp"), []string{
+		w.restart() // events are named by the clock, which has stood still since the scheduler's
+		ct.Expect(c, "refusals", slices.Compact(w.said("NotTriggerScaleUp")), []string{
 			"No node is added: the pool a has no node that the pod would fit on, the pool gpu has no node that the pod would fit on",
 		})
 		ct.Merge[*appsv1.ReplicaSet](c, "web", "", "spec: {replicas: 30}")
