@@ -5,8 +5,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
+
+const affinity = `nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}`
 
 func TestDefaultClassKeepsDataUntilTheClaimGoes(t *testing.T) {
 	f := newFixture(t)
@@ -40,7 +43,6 @@ func TestVolumesWithoutADriver(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(bin, "mount"), []byte(wrapper), 0o755))
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 
-	const affinity = `nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}`
 	for _, c := range []struct{ name, source, want string }{
 		{"host", `hostPath: {path: %q}`, "kept 0"},
 		{"nfs", `nfs: {server: files.test, path: %q}, mountOptions: [vers=4]`, "kept 0"},
@@ -58,4 +60,27 @@ func TestVolumesWithoutADriver(t *testing.T) {
 	f.awaitEvent(`cannot mount "--bind:/"`)
 	f.launch("borrowed", `csi: {driver: local.proa.dev, volumeAttributes: {node: n1}}`, mountsData, "true")
 	f.awaitEvent("serves only the claims that it has provisioned")
+}
+
+func TestLocalDiskIsFormattedOnce(t *testing.T) {
+	f := newFixture(t)
+	if _, err := exec.LookPath("mkfs.ext4"); err != nil {
+		t.Skip(err)
+	}
+	file := filepath.Join(t.TempDir(), "disk")
+	must(t, os.WriteFile(file, make([]byte, 8<<20), 0o600))
+	output, err := exec.Command("losetup", "--find", "--show", file).Output()
+	if err != nil {
+		t.Skip("no loop device: ", err)
+	}
+	device := strings.TrimSpace(string(output))
+	t.Cleanup(func() { must(t, exec.Command("losetup", "--detach", device).Run()) })
+	f.create("persistentvolumes", "disk", `spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: `+device+`}, `+affinity+`}`)
+	f.create("persistentvolumeclaims", "data", `spec: {storageClassName: "", `+request+`}`)
+	f.run("writer", theClaim, mountsData, "echo kept >/data/file", "")
+	f.run("sharer", theClaim, mountsData, "cat /data/file", "kept")
+	f.remove("pods", "writer")
+	f.remove("pods", "sharer")
+	f.run("reader", theClaim, mountsData, "cat /data/file", "kept")
+	f.remove("pods", "reader")
 }

@@ -6,11 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	agentcsi "github.com/proa-project/proa/internal/agent/csi"
+	"github.com/proa-project/proa/internal/persistent"
 )
 
 const request = `accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}`
@@ -87,6 +89,23 @@ func TestInlineAndRawVolumes(t *testing.T) {
 	volume := f.claim("raw-data").Spec.VolumeName
 	f.delete("pods", "raw")
 	f.awaitGone("persistentvolumes", volume)
+}
+
+func TestDriverTakesOverGroupAndTokens(t *testing.T) {
+	const tokens = "csi.storage.k8s.io/serviceAccount.tokens"
+	f := newFixture(t)
+	d := f.install("disk.example.test")
+	d.more = []spec.NodeServiceCapability_RPC_Type{spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP}
+	f.create("csidrivers", d.name, `spec: {podInfoOnMount: true, volumeLifecycleModes: [Ephemeral], requiresRepublish: true,
+		tokenRequests: [{audience: vault}], serviceAccountTokenInSecrets: true}`)
+	f.register(d)
+	f.run("inline", `csi: {driver: disk.example.test, fsType: ext4}`, mountsData, "stat -c %g /data", "0")
+	first := d.lastPublished()
+	expect(t, "the mount group", first.VolumeCapability.GetMount().VolumeMountGroup, "2000")
+	expect(t, "the token is among the secrets alone", first.Secrets[tokens] != "" && first.VolumeContext[tokens] == "", true)
+	must(t, f.Client.CoreV1().RESTClient().Post().AbsPath("/api/v1/nodes", nodeName, "proxy", persistent.RefreshRoute).Do(t.Context()).Error())
+	f.eventually("another publish", func() bool { return d.lastPublished() != first })
+	expect(t, "the token is kept", d.lastPublished().Secrets[tokens] == first.Secrets[tokens], true)
 }
 
 func TestInTreeVolumesReachTheirDrivers(t *testing.T) {

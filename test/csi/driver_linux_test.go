@@ -26,6 +26,7 @@ type driver struct {
 	spec.UnimplementedControllerServer
 	spec.UnimplementedNodeServer
 	name, dir, kubeletDir string
+	more                  []spec.NodeServiceCapability_RPC_Type // set before it registers
 
 	mu        sync.Mutex // guards the fields below
 	calls     []string   // the node's and the attacher's, in order
@@ -153,7 +154,7 @@ func (d *driver) NodeGetInfo(context.Context, *spec.NodeGetInfoRequest) (*spec.N
 
 func (d *driver) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilitiesRequest) (*spec.NodeGetCapabilitiesResponse, error) {
 	var answer spec.NodeGetCapabilitiesResponse
-	for _, rpc := range []spec.NodeServiceCapability_RPC_Type{spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, spec.NodeServiceCapability_RPC_EXPAND_VOLUME} {
+	for _, rpc := range append(d.more, spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, spec.NodeServiceCapability_RPC_EXPAND_VOLUME) {
 		answer.Capabilities = append(answer.Capabilities, &spec.NodeServiceCapability{Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: rpc}}})
 	}
 	return &answer, nil
