@@ -21,7 +21,7 @@ build:
 # As root on Linux, the tests run real containers, in a network namespace of their own.
 test:
 ifeq ($(shell uname -s) $(shell id -u),Linux 0)
-	@scripts/need runc busybox:busybox-static
+	@scripts/need runc busybox:busybox-static ip:iproute2 iptables nft:nftables containerd /usr/lib/cni/ptp:containernetworking-plugins
 endif
 	go test ./...
 	go -C test/conformance test ./...

@@ -11,7 +11,6 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/node"
-	"github.com/proa-project/proa/internal/node/pooled"
 )
 
 func registerScaling(flags *pflag.FlagSet, config *cluster.Config) {
@@ -42,7 +41,10 @@ func runPooled(ctx context.Context, c *cluster.Cluster, like *corev1.Node, log *
 	if err != nil {
 		return err
 	}
-	agent, err := pooled.New(like, api, log)
+	agent, err := node.Simulation{
+		Name: like.Name, API: api, Cluster: c.Settings(), Log: log,
+		Labels: like.Labels, Taints: like.Spec.Taints, Capacity: like.Status.Capacity,
+	}.Agent()
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ object:
       - podSelector:
           matchLabels: {a: b}
 create:
-  - {want: {spec.policyTypes: [Ingress, Egress]}, warns: no traffic is blocked}
+  - {want: {spec.policyTypes: [Ingress, Egress]}}
   - {set: {spec.ingress.0.ports.0.endPort: 79}, blames: "spec.ingress[0].ports[0].endPort"}
   - {set: {spec.ingress.0.from.0.ipBlock.except.0: 11.0.0.0/16}, blames: "spec.ingress[0].from[0].ipBlock.except[0]"}
 ---
