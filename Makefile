@@ -3,6 +3,8 @@ export CGO_ENABLED := 0
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Packages whose goroutines share stored objects.
 SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./internal/cluster/...
+ETCD := bin/tools/etcd
+WITH_ETCD := PATH="$(CURDIR)/$(dir $(ETCD)):$$PATH"
 
 .PHONY: up build test test-vm test-cloud test-csi robustness robustness-etcd race lint conformance bench-services generate
 
@@ -18,12 +20,15 @@ endif
 build:
 	go build -o bin/proa ./cmd/proa
 
+$(ETCD): tools/etcd/go.mod
+	go -C tools/etcd build -ldflags='-s -w' -o $(CURDIR)/$@ go.etcd.io/etcd/server/v3
+
 # As root on Linux, the tests run real containers, in a network namespace of their own.
-test:
+test: $(ETCD)
 ifeq ($(shell uname -s) $(shell id -u),Linux 0)
-	@scripts/need runc busybox:busybox-static ip:iproute2 iptables nft:nftables containerd /usr/lib/cni/ptp:containernetworking-plugins
+	@scripts/need runc busybox:busybox-static ip:iproute2 iptables nft:nftables mkfs.ext4:e2fsprogs containerd /usr/lib/cni/ptp:containernetworking-plugins
 endif
-	go test ./...
+	$(WITH_ETCD) go test ./...
 	go -C test/conformance test ./...
 	go -C examples/operator test ./...
 
@@ -44,9 +49,9 @@ SEED ?= 1
 robustness:
 	go test -v -count=1 -timeout 2h ./test/robustness -crashes 1000 -seed $(SEED)
 
-# Puts three servers on three etcd members through 100 faults. It needs etcd on the PATH.
-robustness-etcd:
-	go test -v -count=1 -timeout 2h ./test/robustness -run TestEtcd -etcd-faults 100 -seed $(SEED)
+# Puts three servers on three etcd members through 100 faults.
+robustness-etcd: $(ETCD)
+	$(WITH_ETCD) go test -v -count=1 -timeout 2h ./test/robustness -run TestEtcd -etcd-faults 100 -seed $(SEED)
 
 race:
 	CGO_ENABLED=1 go test -race $(SHARING)
