@@ -3,15 +3,7 @@ module github.com/proa-project/proa/tools/etcd
 
 go 1.26.0
 
-tool (
-	go.etcd.io/etcd/server/v3
-	golang.org/x/crypto
-	golang.org/x/net
-	golang.org/x/sys
-	golang.org/x/text
-	google.golang.org/grpc
-	google.golang.org/protobuf
-)
+tool go.etcd.io/etcd/server/v3
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect
