@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/proa-project/proa/internal/cluster"
+)
+
+func newBackup() *cobra.Command {
+	var server tokenFlags
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Save a running cluster, with its keys",
+		Long: `Backup asks a running server for a copy of all objects as of one moment, and of
+the cluster's keys. Whoever can read FILE can administer the cluster.`,
+		Args: checkArgs(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := interruptible(cmd)
+			defer stop()
+			api, err := server.api()
+			if err != nil {
+				return fmt.Errorf("cannot find the server (%w): name its --data-dir or a --kubeconfig", err)
+			}
+			saved, err := cluster.SaveBackup(ctx, api, args[0])
+			if err != nil {
+				return err
+			}
+			out := cmd.OutOrStdout()
+			fmt.Fprintf(out, "Saved %d objects at revision %d to %s.\n", saved.Objects, saved.Revision, args[0])
+			fmt.Fprintf(out, "Keep it secret: the cluster's keys and %d Secrets are in it unencrypted.\n", saved.PlainSecrets)
+			if saved.Encrypted > 0 {
+				fmt.Fprintf(out, "%d objects are encrypted. To restore them you need the --encryption-provider-config, which is not in it.\n", saved.Encrypted)
+			}
+			return nil
+		},
+	}
+	server.dir.register(cmd)
+	cmd.Flags().StringVar(&server.kubeconfig, "kubeconfig", "", "ask the server in `FILE` (default: the data folder's)")
+	return cmd
+}
