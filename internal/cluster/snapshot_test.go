@@ -1,0 +1,159 @@
+package cluster_test
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/sha256"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/storage/value"
+	aesvalue "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// snapshotOf returns an etcd snapshot with these changes. One without a value is a deletion.
+func snapshotOf(t *testing.T, changes []*mvccpb.KeyValue) string {
+	path := filepath.Join(t.TempDir(), "snapshot.db")
+	db := must(bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true}))
+	succeed(t, db.Update(func(tx *bbolt.Tx) error {
+		bucket := must(tx.CreateBucket([]byte("key")))
+		for i, change := range changes {
+			position := append(binary.BigEndian.AppendUint64(nil, uint64(i+2)), "_\x00\x00\x00\x00\x00\x00\x00\x00"...)
+			if change.Value == nil {
+				position = append(position, 't')
+			}
+			succeed(t, bucket.Put(position, must(proto.Marshal(change))))
+		}
+		return nil
+	}))
+	succeed(t, db.Close())
+	data := must(os.ReadFile(path))
+	hash := sha256.Sum256(data)
+	succeed(t, os.WriteFile(path, append(data, hash[:]...), 0o600))
+	return path
+}
+
+func upstreamChanges() []*mvccpb.KeyValue {
+	meta := func(name string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name + "-uid")}
+	}
+	text := func(key, text string) *mvccpb.KeyValue {
+		return &mvccpb.KeyValue{Key: []byte("/registry/" + key), Value: []byte(text)}
+	}
+	put := func(key, apiVersion, kind string, object store.Message) *mvccpb.KeyValue {
+		return text(key, string(must(store.EncodeProtobuf(schema.FromAPIVersionAndKind(apiVersion, kind), object))))
+	}
+	web := func(replicas int32) *mvccpb.KeyValue {
+		labels := map[string]string{"app": "web"}
+		return put("deployments/default/web", "apps/v1", "Deployment", &appsv1.Deployment{ObjectMeta: meta("web"), Spec: appsv1.DeploymentSpec{
+			Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "app"}}}},
+		}})
+	}
+	secret := put("secrets/default/pw", "v1", "Secret", &corev1.Secret{ObjectMeta: meta("pw"), Data: map[string][]byte{"a": []byte("b")}})
+	gcm := must(aesvalue.NewGCMTransformer(must(aes.NewCipher([]byte(aesKey)))))
+	secret.Value = append([]byte("k8s:enc:aesgcm:v1:one:"), must(gcm.TransformToStorage(context.Background(), secret.Value, value.DefaultContext(secret.Key)))...)
+	event := put("events/default/e", "v1", "Event", &corev1.Event{ObjectMeta: meta("e")})
+	event.Lease = 7
+	token := &corev1.Secret{ObjectMeta: meta("token"), Type: corev1.SecretTypeServiceAccountToken, Data: map[string][]byte{"token": []byte("old")}}
+	token.Annotations = map[string]string{corev1.ServiceAccountNameKey: "robot"}
+	return []*mvccpb.KeyValue{
+		put("namespaces/kube-system", "v1", "Namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system", UID: "system-uid"}}),
+		web(1), web(2), secret, event,
+		put("serviceaccounts/default/robot", "v1", "ServiceAccount", &corev1.ServiceAccount{ObjectMeta: meta("robot")}),
+		put("secrets/default/token", "v1", "Secret", token),
+		put("configmaps/default/gone", "v1", "ConfigMap", &corev1.ConfigMap{ObjectMeta: meta("gone")}),
+		{Key: []byte("/registry/configmaps/default/gone")},
+		put("horizontalpodautoscalers/default/old", "autoscaling/v1", "HorizontalPodAutoscaler", &autoscalingv1.HorizontalPodAutoscaler{
+			ObjectMeta: meta("old"), Spec: autoscalingv1.HorizontalPodAutoscalerSpec{MaxReplicas: 3, TargetCPUUtilizationPercentage: new(int32(61))},
+		}),
+		text("example.test/widgets/default/w", widgetJSON),
+		text("apiextensions.k8s.io/customresourcedefinitions/widgets.example.test", `{"kind":"CustomResourceDefinition","apiVersion":"apiextensions.k8s.io/v1beta1",
+			"metadata":{"name":"widgets.example.test","uid":"crd-uid"},
+			"spec":{"group":"example.test","version":"v1","scope":"Namespaced","names":{"plural":"widgets","kind":"Widget"},"preserveUnknownFields":false,
+				"validation":{"openAPIV3Schema":{"type":"object","x-kubernetes-preserve-unknown-fields":true}}},
+			"status":{"acceptedNames":{"plural":"widgets","singular":"widget","kind":"Widget","listKind":"WidgetList"},
+				"conditions":[{"type":"NamesAccepted","status":"True"},{"type":"Established","status":"True"}]}}`),
+		text("masterleases/192.0.2.1", "theirs"), text("ranges/serviceips", "theirs"),
+		put("podsecuritypolicy/open", "policy/v1beta1", "PodSecurityPolicy", &corev1.ConfigMap{}),
+		put("cronjobs/default/nightly", "batch/v1beta1", "CronJob", &corev1.ConfigMap{}),
+	}
+}
+
+func TestRestoreUpstreamSnapshot(t *testing.T) {
+	config := cluster.RestoreConfig{File: snapshotOf(t, upstreamChanges()), DataDir: t.TempDir(), EncryptionFile: encryptionFile(t)}
+	_, err := cluster.Restore(t.Context(), config)
+	wantError(t, err, "PodSecurityPolicy of policy/v1beta1")
+	wantError(t, err, "CronJob of batch/v1beta1")
+	config.DropUnreadable = true
+	restored := must(cluster.Restore(t.Context(), config))
+	if !restored.NewKeys || restored.Tokens != 1 || len(restored.Unreadable) != 2 || !slices.Equal(restored.Skipped, []string{"masterleases", "ranges"}) {
+		t.Errorf("the report is wrong: %v %v %v %v", restored.NewKeys, restored.Tokens, restored.Unreadable, restored.Skipped)
+	}
+
+	c := clustertest.StartWith(t, cluster.Config{DataDir: config.DataDir, EncryptionFile: config.EncryptionFile})
+	for path, wants := range map[string][]string{
+		"/apis/apps/v1/namespaces/default/deployments/web":                     {"web-uid", `"replicas":2`},
+		"/api/v1/namespaces/default/secrets/pw":                                {"pw-uid", `"a":"Yg=="`},
+		"/api/v1/namespaces/default/events/e":                                  {"e-uid"},
+		"/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers/old": {"old-uid", `"averageUtilization":61`},
+		widgetPath + "/w": {"widget-uid", `"size":3`},
+	} {
+		got := fetch(t, c.Client, path)
+		if slices.ContainsFunc(wants, func(want string) bool { return !strings.Contains(got, want) }) {
+			t.Errorf("%s lacks one of %q: %s", path, wants, got)
+		}
+	}
+	if _, err := c.Client.CoreV1().ConfigMaps("default").Get(t.Context(), "gone", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		t.Errorf("a deleted object is back: %v", err)
+	}
+	tokens := must(c.Client.CoreV1().Secrets("default").Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=token", TimeoutSeconds: new(int64(60))}))
+	defer tokens.Stop()
+	for event := range tokens.ResultChan() {
+		if token := event.Object.(*corev1.Secret).Data["token"]; len(token) > len("old") {
+			return
+		}
+	}
+	t.Error("the token was not issued anew")
+}
+
+func TestBadSnapshotsAreRefused(t *testing.T) {
+	good := must(os.ReadFile(snapshotOf(t, upstreamChanges())))
+	database, flipped := good[:len(good)-sha256.Size], slices.Clone(good)
+	flipped[len(good)/2] ^= 1
+	hollow := slices.Clone(database)
+	clear(hollow[2*os.Getpagesize():])
+	hash := sha256.Sum256(hollow)
+	for want, data := range map[string][]byte{
+		"cut short":             good[:len(good)/2],
+		"etcdctl snapshot save": database,
+		"checksum":              flipped,
+		"database is damaged":   append(hollow, hash[:]...),
+		"no Kubernetes cluster": must(os.ReadFile(snapshotOf(t, []*mvccpb.KeyValue{{Key: []byte("a"), Value: []byte("b")}}))),
+	} {
+		file, dir := filepath.Join(t.TempDir(), "file"), t.TempDir()
+		succeed(t, os.WriteFile(file, data, 0o600))
+		wantError(t, restoreTo(t.Context(), file, cluster.Config{DataDir: dir}), want)
+		if left := must(os.ReadDir(dir)); len(left) > 0 {
+			t.Errorf("%s: %v is left", want, left)
+		}
+	}
+}
