@@ -5,6 +5,7 @@ package apiserver
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -53,6 +54,8 @@ type Config struct {
 	Aggregator *aggregation.Aggregator
 	// Usage answers for metrics.k8s.io.
 	Usage *usage.Collector
+	// Backup writes a copy of the cluster, with its keys.
+	Backup func(io.Writer) error
 	// Checks make up the server's health.
 	Checks []Check
 	Clock  clock.WithTicker
@@ -90,6 +93,7 @@ func New(config Config) *Server {
 	s.serveMetrics()
 	s.serveOperations()
 	s.serveAgents()
+	s.serveBackups()
 	return s
 }
 

@@ -35,7 +35,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newUp(), newServer(), newAgent(), newToken(), newKubectl(), newImage(), newReset(), newSupervise())
+	root.AddCommand(newUp(), newServer(), newAgent(), newToken(), newBackup(), newRestore(), newKubectl(), newImage(), newReset(), newSupervise())
 	return group(root)
 }
 

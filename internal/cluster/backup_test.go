@@ -112,7 +112,7 @@ func TestBackupAndRestore(t *testing.T) {
 func TestRestoreIntoEtcdAndBack(t *testing.T) {
 	testenv.RequireEtcd(t)
 	keys := encryptionFile(t)
-	shared := cluster.Config{EncryptionFile: keys, Etcd: cluster.EtcdConfig{Token: "a secret of the test", Config: etcd.Config{Servers: []string{testenv.StartEtcd(t, 1)[0].ClientURL}}}}
+	shared := cluster.Config{EncryptionFile: keys, Etcd: cluster.EtcdConfig{Token: "a secret of the test", Config: etcd.Config{Servers: []string{testenv.StartEtcd(t, 1)[0].URL}}}}
 
 	// A restore that fails halfway, at an object that is too large, leaves nothing that starts.
 	client := must(shared.Etcd.Open(t.Context()))

@@ -299,6 +299,7 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 		Settings:           c.Settings(),
 		Dial:               c.config.Dial,
 		WebhooksMissingSAN: c.webhooks.MissingSAN,
+		Backup:             c.writeBackup,
 		Checks: []apiserver.Check{
 			{Name: "etcd", Component: "etcd-0", Run: c.storeAlive}, // named as monitoring expects
 			{Name: "disk", ReadyOnly: true, Run: c.diskWritable},

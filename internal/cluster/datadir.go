@@ -33,7 +33,7 @@ func KubeconfigPath(dataDir string) string { return filepath.Join(dataDir, kubec
 
 // DataEntries returns the names of all that a control plane makes in its data folder.
 func DataEntries() []string {
-	return []string{kubeconfigFile, storeFolder, etcdFile, pkiFolder, formatFile, lockFile}
+	return []string{kubeconfigFile, storeFolder, etcdFile, pkiFolder, restoringFolder, formatFile, lockFile}
 }
 
 // IsDataDir reports whether a control plane has used a folder. One that cannot

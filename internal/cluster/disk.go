@@ -13,6 +13,9 @@ import (
 
 // openDisk opens the data folder's database.
 func (c *Cluster) openDisk() (_ *pebbledisk.Disk, err error) {
+	if err := checkRestored(c.config.DataDir); err != nil {
+		return nil, err
+	}
 	c.disk, err = pebbledisk.OpenFS(cmp.Or(c.config.StoreFS, vfs.Default), filepath.Join(c.config.DataDir, storeFolder), c.config.Log)
 	return c.disk, err
 }

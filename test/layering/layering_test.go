@@ -18,17 +18,18 @@ const internal = "github.com/proa-project/proa/internal/"
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
 	"cli":     "cluster node agent join tunnel hostaddr runtime network safefs version",
-	"cluster": "election nodepool usage join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
+	"cluster": "backup election nodepool usage join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"nodepool":    "join scheduler controllers registry kinds store",
 	"usage":       "store",
 	"election":    "store",
-	"apiserver":   "usage join tunnel webhook auth registry kinds store apischema version",
+	"apiserver":   "backup usage join tunnel webhook auth registry kinds store apischema version",
 	"admission":   "webhook auth quota registry kinds store version",
 	"controllers": "auth quota persistent registry kinds store",
 	"scheduler":   "controllers persistent registry kinds store",
 	"auth":        "store",
 	"webhook":     "store",
+	"backup":      "kinds store",
 	"quota":       "kinds store",
 	"custom":      "webhook registry kinds store apischema",
 	"registry":    "kinds store apischema",

@@ -1,5 +1,6 @@
 // Package etcd is the storage that several servers share. Objects have
-// upstream's keys and values, and a resourceVersion is etcd's revision.
+// upstream's keys and values, and a resourceVersion is etcd's revision, plus an
+// offset if the cluster was restored.
 //
 // Beside them, each write touches a mark of its resource. The marks tell
 // whether anything of a resource has changed, deletions included, and how far a
@@ -8,6 +9,7 @@
 package etcd
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -43,6 +45,7 @@ type Client struct {
 	tls    *tls.Config
 	prefix string // with a slash at either end
 	opened bool
+	offset int64 // see offsetKey
 
 	ctx     context.Context // ends when the client is closed
 	stop    context.CancelFunc
@@ -77,7 +80,7 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 
 	ctx, cancel := context.WithTimeout(ctx, openTime)
 	defer cancel()
-	if _, err := c.Written(ctx); err != nil {
+	if err := c.readOffset(ctx); err != nil {
 		_ = c.Close()
 		return nil, fmt.Errorf("cannot use --etcd-servers: %w", err)
 	}
@@ -106,7 +109,15 @@ func (c *Client) inStore(key []byte) (string, bool) {
 func (c *Client) markOf(resource string) string { return c.prefix + marksFolder + resource }
 
 // Keys returns the cluster's sealed keys, or nil if it has none yet.
-func (c *Client) Keys(ctx context.Context) (sealed []byte, err error) {
+func (c *Client) Keys(ctx context.Context) ([]byte, error) {
+	sealed, err := c.storedKeys(ctx)
+	if bytes.HasPrefix(sealed, []byte(restoring)) {
+		return nil, errRestoring
+	}
+	return sealed, err
+}
+
+func (c *Client) storedKeys(ctx context.Context) (sealed []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, openTime)
 	defer cancel()
 	err = c.repeat(ctx, 0, func(ctx context.Context, kv clientv3.KV) error {

@@ -37,14 +37,14 @@ func (c *Client) Load(ctx context.Context, each func(store.Record) error) (revis
 		}
 		for _, kv := range page.Kvs {
 			if key, ok := c.inStore(kv.Key); ok {
-				if err := each(store.Record{Key: key, Value: kv.Value, Revision: kv.ModRevision}); err != nil {
+				if err := each(store.Record{Key: key, Value: kv.Value, Revision: kv.ModRevision + c.offset}); err != nil {
 					return 0, err
 				}
 			}
 		}
 		if !page.More {
 			c.seen.Store(max(c.seen.Load(), revision))
-			return revision, nil
+			return revision + c.offset, nil
 		}
 		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
 	}
@@ -65,13 +65,14 @@ func (c *Client) Written(ctx context.Context) (revision int64, err error) {
 		return 0, fmt.Errorf("%w: etcd has gone back from revision %d to %d, as after a restore: restart this server", store.ErrUnavailable, seen, marks.Header.Revision)
 	}
 	for _, mark := range marks.Kvs {
-		revision = max(revision, mark.ModRevision)
+		revision = max(revision, mark.ModRevision+c.offset)
 	}
 	return revision, nil
 }
 
 // Follow implements store.Shared. It goes on through another member when one fails.
 func (c *Client) Follow(ctx context.Context, after int64, each func([]store.Record) error) error {
+	after = c.etcdRevision(after)
 	return c.try(ctx, func(s *session, _ time.Duration) error {
 		ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 		defer cancel()
@@ -98,7 +99,7 @@ func (c *Client) Follow(ctx context.Context, after int64, each func([]store.Reco
 					if err := each(records); err != nil {
 						return final{err}
 					}
-					after = records[len(records)-1].Revision
+					after = c.etcdRevision(records[len(records)-1].Revision)
 					c.seen.Store(after)
 				}
 			}
@@ -113,7 +114,7 @@ func (c *Client) recordsOf(events []*mvccpb.Event, after int64) (records []store
 		if !ok || event.Kv.ModRevision <= after {
 			continue
 		}
-		record := store.Record{Key: key, Revision: event.Kv.ModRevision, Value: event.Kv.Value}
+		record := store.Record{Key: key, Revision: event.Kv.ModRevision + c.offset, Value: event.Kv.Value}
 		if event.Type == clientv3.EventTypeDelete {
 			record.Value = nil
 		} else if record.Value == nil {

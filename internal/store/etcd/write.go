@@ -35,7 +35,7 @@ func (c *Client) Write(ctx context.Context, conditions []store.Condition, edits 
 		result, err := s.kv.Txn(limited).If(comparisons...).Then(ops...).Commit()
 		switch {
 		case err == nil && result.Succeeded:
-			revision = result.Header.Revision
+			revision = result.Header.Revision + c.offset
 			return nil
 		case err == nil:
 			return final{store.ErrConflict}
@@ -58,9 +58,9 @@ func (c *Client) comparisonsOf(conditions []store.Condition) []clientv3.Cmp {
 	comparisons := make([]clientv3.Cmp, len(conditions))
 	for i, condition := range conditions {
 		if condition.Key == "" {
-			comparisons[i] = clientv3.Compare(clientv3.ModRevision(c.markOf(condition.Resource)), "<", condition.Revision+1)
+			comparisons[i] = clientv3.Compare(clientv3.ModRevision(c.markOf(condition.Resource)), "<", c.etcdRevision(condition.Revision)+1)
 		} else {
-			comparisons[i] = clientv3.Compare(clientv3.ModRevision(c.inEtcd(condition.Key)), "=", condition.Revision)
+			comparisons[i] = clientv3.Compare(clientv3.ModRevision(c.inEtcd(condition.Key)), "=", c.etcdRevision(condition.Revision))
 		}
 	}
 	return comparisons
@@ -90,7 +90,7 @@ func sizeOf(edits []store.Edit) (size int) {
 // Compact drops etcd's history before a revision, under every prefix.
 func (c *Client) Compact(ctx context.Context, revision int64) error {
 	err := c.repeat(ctx, writeTime, func(ctx context.Context, kv clientv3.KV) error {
-		_, err := kv.Compact(ctx, revision)
+		_, err := kv.Compact(ctx, c.etcdRevision(revision))
 		return err
 	})
 	if errors.Is(err, rpctypes.ErrCompacted) {
