@@ -16,7 +16,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	certificatesv1beta1 "k8s.io/api/certificates/v1beta1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1beta1 "k8s.io/api/networking/v1beta1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -94,7 +96,12 @@ func upstreamChanges() []*mvccpb.KeyValue {
 				"conditions":[{"type":"NamesAccepted","status":"True"},{"type":"Established","status":"True"}]}}`),
 		text("masterleases/192.0.2.1", "theirs"), text("ranges/serviceips", "theirs"),
 		put("podsecuritypolicy/open", "policy/v1beta1", "PodSecurityPolicy", &corev1.ConfigMap{}),
-		put("cronjobs/default/nightly", "batch/v1beta1", "CronJob", &corev1.ConfigMap{}),
+		put("ingress/default/old", "networking.k8s.io/v1beta1", "Ingress", &networkingv1beta1.Ingress{
+			Spec: networkingv1beta1.IngressSpec{Backend: &networkingv1beta1.IngressBackend{ServiceName: "web"}}, // v1 has another field for it
+		}),
+		put("clustertrustbundles/beta", "certificates.k8s.io/v1beta1", "ClusterTrustBundle", &certificatesv1beta1.ClusterTrustBundle{
+			ObjectMeta: metav1.ObjectMeta{Name: "beta", UID: "beta-uid"}, Spec: certificatesv1beta1.ClusterTrustBundleSpec{TrustBundle: "roots"},
+		}),
 	}
 }
 
@@ -102,7 +109,7 @@ func TestRestoreUpstreamSnapshot(t *testing.T) {
 	config := cluster.RestoreConfig{File: snapshotOf(t, upstreamChanges()), DataDir: t.TempDir(), EncryptionFile: encryptionFile(t)}
 	_, err := cluster.Restore(t.Context(), config)
 	wantError(t, err, "PodSecurityPolicy of policy/v1beta1")
-	wantError(t, err, "CronJob of batch/v1beta1")
+	wantError(t, err, "Ingress of networking.k8s.io/v1beta1")
 	config.DropUnreadable = true
 	restored := must(cluster.Restore(t.Context(), config))
 	if !restored.NewKeys || restored.Tokens != 1 || len(restored.Unreadable) != 2 || !slices.Equal(restored.Skipped, []string{"masterleases", "ranges"}) {
@@ -115,6 +122,7 @@ func TestRestoreUpstreamSnapshot(t *testing.T) {
 		"/api/v1/namespaces/default/secrets/pw":                                {"pw-uid", `"a":"Yg=="`},
 		"/api/v1/namespaces/default/events/e":                                  {"e-uid"},
 		"/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers/old": {"old-uid", `"averageUtilization":61`},
+		"/apis/certificates.k8s.io/v1/clustertrustbundles/beta":                {"beta-uid", "roots"},
 		widgetPath + "/w": {"widget-uid", `"size":3`},
 	} {
 		got := fetch(t, c.Client, path)
