@@ -36,32 +36,41 @@ func scanChunks(file io.Reader, logNumber uint32) (torn bool, err error) {
 			return torn, err
 		}
 		for rest := buffer[:n]; len(rest) > 0; {
-			size, starts := chunkAt(rest, logNumber)
-			if starts && torn {
+			found := chunkAt(rest)
+			// A log's file is used again, so its end holds the chunks of an earlier log.
+			ours := found.size > 0 && found.logNumber == logNumber
+			if ours && found.starts && torn {
 				return true, fmt.Errorf("%w, from byte %d on", errHole, offset+n-len(rest))
 			}
 			padding := n == blockSize && len(rest) < chunkHeaders[2] && rest[0] == 0
-			torn = torn || (size == 0 && !padding)
-			rest = rest[max(size, 1):]
+			torn = torn || (!ours && !padding)
+			rest = rest[max(found.size, 1):]
 		}
 	}
 }
 
-// chunkAt returns the size of the intact chunk that data begins with, or zero,
-// and whether it starts a record.
-func chunkAt(data []byte, logNumber uint32) (size int, starts bool) {
+type chunk struct {
+	size      int
+	logNumber uint32
+	starts    bool // a record
+}
+
+// chunkAt returns the intact chunk that data begins with, or the zero chunk.
+func chunkAt(data []byte) chunk {
 	if len(data) < chunkHeaders[0] || data[6] == 0 || data[6] > chunkTypes {
-		return 0, false
+		return chunk{}
 	}
 	family, position := (data[6]-1)/4, (data[6]-1)%4
-	size = chunkHeaders[family] + int(binary.LittleEndian.Uint16(data[4:]))
-	// A log's file is used again, so its end holds the chunks of an earlier log.
-	if size > len(data) || (family == 0) != (logNumber == 0) || (family > 0 && binary.LittleEndian.Uint32(data[7:]) != logNumber) {
-		return 0, false
+	found := chunk{size: chunkHeaders[family] + int(binary.LittleEndian.Uint16(data[4:])), starts: position < 2}
+	if found.size > len(data) {
+		return chunk{}
 	}
 	const mask = 0xa282ead8 // of LevelDB's stored checksums
-	if bits.RotateLeft32(crc32.Checksum(data[6:size], crc32.MakeTable(crc32.Castagnoli)), 17)+mask != binary.LittleEndian.Uint32(data) {
-		return 0, false
+	if bits.RotateLeft32(crc32.Checksum(data[6:found.size], crc32.MakeTable(crc32.Castagnoli)), 17)+mask != binary.LittleEndian.Uint32(data) {
+		return chunk{}
 	}
-	return size, position < 2
+	if family > 0 {
+		found.logNumber = binary.LittleEndian.Uint32(data[7:])
+	}
+	return found
 }

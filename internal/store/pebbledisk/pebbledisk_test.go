@@ -178,6 +178,24 @@ func TestTornTailIsNoDamage(t *testing.T) {
 	}
 }
 
+// A log's file is used again, and then ends in the intact chunks of its earlier life.
+func TestReusedLogIsNoDamage(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	d := must(OpenFS(fs, "db", quiet))
+	defer d.Close()
+	for revision := int64(1); revision <= 150; revision++ {
+		succeed(put(d, revision, 3000))
+		if revision%48 == 0 {
+			succeed(d.db.Flush())
+		}
+	}
+	after := must(OpenFS(fs.CrashClone(vfs.CrashCloneCfg{}), "db", quiet))
+	defer after.Close()
+	if held := must(contents(after)); len(held) != 150 {
+		t.Errorf("%d writes are left", len(held))
+	}
+}
+
 func TestChurnStaysBounded(t *testing.T) {
 	if testing.Short() {
 		t.Skip("writes 600 MiB")
