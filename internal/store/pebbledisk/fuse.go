@@ -1,6 +1,8 @@
 package pebbledisk
 
 import (
+	"errors"
+	"strings"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -48,7 +50,23 @@ func (f *fuse) create(open func() (vfs.File, error)) (file vfs.File, err error) 
 }
 
 func (f *fuse) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	// Pebble makes a manifest, makes a marker that names it, removes the old marker,
+	// and only then syncs the folder. A power loss may keep any of the three.
+	if strings.HasPrefix(f.PathBase(name), "marker.manifest.") {
+		f.syncFolder(f.PathDir(name))
+		defer f.syncFolder(f.PathDir(name))
+	}
 	return f.create(func() (vfs.File, error) { return f.FS.Create(name, category) })
+}
+
+func (f *fuse) syncFolder(name string) {
+	_ = f.change(func() error {
+		dir, err := f.FS.OpenDir(name)
+		if err != nil {
+			return err
+		}
+		return errors.Join(dir.Sync(), dir.Close())
+	})
 }
 
 func (f *fuse) OpenReadWrite(name string, category vfs.DiskWriteCategory, options ...vfs.OpenOption) (vfs.File, error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -231,4 +232,33 @@ func FuzzScanChunks(f *testing.F) {
 			t.Fatal(err)
 		}
 	})
+}
+
+// The power fails before each step of a recovery, and any part of what was not synced survives.
+func TestPowerLossDuringRecovery(t *testing.T) {
+	memory, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 1))
+	d := must(OpenFS(memory, "db", quiet))
+	succeed(errors.Join(put(d, 1, 10), d.Close()))
+	var (
+		mu   sync.Mutex // guards left and random
+		left []*vfs.MemFS
+	)
+	succeed(must(OpenFS(errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		for i := 0; i < 8 && op.Kind.ReadOrWrite() == errorfs.OpIsWrite; i++ {
+			left = append(left, memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: random}))
+		}
+		return nil
+	})), "db", quiet)).Close())
+	for i, fs := range left {
+		d, err := OpenFS(fs, "db", quiet)
+		if err != nil {
+			t.Fatalf("step %d: %v", i/8, err)
+		}
+		if !must(contents(d))[1] {
+			t.Errorf("step %d: the write is lost", i/8)
+		}
+		succeed(d.Close())
+	}
 }
