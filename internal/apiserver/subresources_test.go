@@ -88,7 +88,7 @@ func TestReviews(t *testing.T) {
 
 func TestOperations(t *testing.T) {
 	expectAnswers(t, clustertest.Start(t).Config,
-		exchange{"GET /readyz?verbose&exclude=shutdown", "", 200, "[+]etcd ok\n[+]controllers ok\n[+]scheduler ok\n[+]shutdown excluded: ok\nreadyz check passed"},
+		exchange{"GET /readyz?verbose&exclude=shutdown", "", 200, "[+]etcd ok\n[+]disk ok\n[+]controllers ok\n[+]scheduler ok\n[+]shutdown excluded: ok\nreadyz check passed"},
 		exchange{"GET /livez/ping", "", 200, "ok"},
 		exchange{"GET /livez/shutdown", "", 404, ""},
 		exchange{"GET /api/v1/componentstatuses/scheduler", "", 200, `"status":"True"`},
