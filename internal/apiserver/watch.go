@@ -87,7 +87,8 @@ func (c *call) watch() error {
 			err = w.follow(watcher, lasts)
 		}
 		// A client that is cut off resumes, and then learns if it has to list again.
-		if err != nil && !errors.Is(err, errClientGone) && !errors.Is(err, store.ErrTooSlow) && !errors.Is(err, store.ErrClosed) {
+		cutOff := errors.Is(err, store.ErrTooSlow) || errors.Is(err, store.ErrClosed) || errors.Is(err, store.ErrUnavailable)
+		if err != nil && !errors.Is(err, errClientGone) && !cutOff {
 			if status, err := c.format.Encoding.Encode(wire.Status, c.statusOf(err)); err == nil {
 				_ = out.write(watch.Error, status)
 			}

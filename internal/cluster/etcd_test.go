@@ -50,6 +50,7 @@ func named(format string, args ...any) metav1.ObjectMeta {
 
 // TestSeveralServers shares one cluster, whose first servers race to make it.
 func TestSeveralServers(t *testing.T) {
+	t.Parallel()
 	config := clustertest.OnEtcd(t, testenv.StartEtcd(t, 1)[0].URL)
 	config.EncryptionFile = filepath.Join(t.TempDir(), "encryption.yaml")
 	if err := os.WriteFile(config.EncryptionFile, []byte(`{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [
@@ -198,6 +199,34 @@ func TestSeveralServers(t *testing.T) {
 			t.Errorf("starting without etcd got %v", err)
 		}
 	})
+}
+
+func TestAServerWithoutEtcd(t *testing.T) {
+	t.Parallel()
+	member, ctx := testenv.StartEtcd(t, 1)[0], t.Context()
+	client := clustertest.StartWith(t, clustertest.OnEtcd(t, member.URL)).Client
+	get := func(path string) error { return client.Discovery().RESTClient().Get().AbsPath(path).Do(ctx).Error() }
+	watch := must(client.CoreV1().Secrets("default").Watch(ctx, metav1.ListOptions{}))
+	if _, err := client.CoreV1().Secrets("default").Watch(ctx, metav1.ListOptions{ResourceVersion: "999999"}); !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
+		t.Errorf("a watch from another history got %v", err)
+	}
+
+	member.Kill()
+	if err := get("/api/v1/namespaces"); !apierrors.IsServiceUnavailable(err) || !strings.Contains(err.Error(), "storage is unavailable") {
+		t.Errorf("a consistent read got %v", err)
+	}
+	if event, open := <-watch.ResultChan(); open {
+		t.Errorf("a watch got %v", event)
+	}
+	if get("/readyz") == nil {
+		t.Error("the server is ready")
+	}
+	must(client.CoreV1().Namespaces().Get(ctx, "default", metav1.GetOptions{ResourceVersion: "0"}))
+
+	member.Start()
+	eventually(t, "the server is ready", func() bool { return get("/readyz") == nil })
+	must(client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named("after")}, metav1.CreateOptions{}))
+	eventually(t, "the controllers work", func() bool { return get("/api/v1/namespaces/after/serviceaccounts/default") == nil })
 }
 
 func TestEtcdHidesNoLocalStore(t *testing.T) {

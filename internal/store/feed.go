@@ -157,16 +157,16 @@ func (r *remote) show(transactions []Transaction, gap bool) {
 	s := r.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	last := transactions[len(transactions)-1].Revision
 	if gap {
-		expired := &ExpiredError{Revision: s.Snapshot().revision, Oldest: transactions[len(transactions)-1].Revision}
-		for _, c := range s.collections {
-			for watcher := range c.watchers.all() {
-				watcher.end(expired)
-			}
-			defer func() { c.log = changeLog{floor: expired.Oldest} }()
-		}
+		s.endWatches(&ExpiredError{Revision: s.Snapshot().revision, Oldest: last})
 	}
 	s.apply(transactions)
+	if gap {
+		for _, c := range s.collections {
+			c.log = changeLog{floor: last}
+		}
+	}
 	close(*r.advanced.Swap(new(make(chan struct{}))))
 }
 

@@ -122,6 +122,9 @@ func (s *Store) Sync(ctx context.Context) error {
 		return ctx.Err()
 	default:
 		s.failure.Store(&err)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.endWatches(err) // or their silence would pass for a quiet cluster
 		return err
 	}
 }

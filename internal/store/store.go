@@ -154,12 +154,17 @@ func (s *Store) Close() error {
 	for watcher := range s.followers {
 		watcher.end(ErrClosed)
 	}
+	s.endWatches(ErrClosed)
+	return err
+}
+
+// endWatches spares followers. It must be called with s.mu held.
+func (s *Store) endWatches(cause error) {
 	for _, c := range s.collections {
 		for watcher := range c.watchers.all() {
-			watcher.end(ErrClosed)
+			watcher.end(cause)
 		}
 	}
-	return err
 }
 
 // collectionOf must be called with s.mu held.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"strings"
 
@@ -45,6 +46,12 @@ func (c Config) scheme() (scheme string, err error) {
 		return "", errors.New("--etcd-servers names no server")
 	}
 	return scheme, nil
+}
+
+// isElsewhere reports whether a server may be on another machine.
+func isElsewhere(server string) bool {
+	u, err := url.Parse(server)
+	return err != nil || (u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback())
 }
 
 // tls returns nil for servers that speak plain HTTP.

@@ -74,6 +74,9 @@ func Open(ctx context.Context, config Config) (_ *Client, err error) {
 	if c.tls, err = config.tls(c.scheme); err != nil {
 		return nil, err
 	}
+	if c.tls == nil && slices.ContainsFunc(config.Servers, isElsewhere) {
+		config.Log.Warn("the cluster's objects cross the network unprotected: give --etcd-servers https URLs")
+	}
 	c.endpoints.Store(&config.Servers)
 	c.tried = config.Servers[rand.N(len(config.Servers))] // spreads servers over members
 	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
