@@ -6,7 +6,7 @@ SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./i
 ETCD := bin/tools/etcd
 WITH_ETCD := PATH="$(CURDIR)/$(dir $(ETCD)):$$PATH"
 
-.PHONY: up build test test-vm test-cloud test-csi robustness robustness-etcd race lint conformance bench-services generate
+.PHONY: up build test test-vm test-cloud test-csi robustness robustness-etcd race lint conformance bench bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -68,6 +68,11 @@ lint:
 PULL ?= true
 conformance:
 	go -C test/conformance run . -pull=$(PULL) -focus "$(FOCUS)"
+
+# Measures Proa, and upstream if its programs are on PATH. ARGS go to bench/cluster.
+bench: build
+	go build -o bin/bench-cluster ./bench/cluster
+	$(SUDO) env PATH="$$PATH" bin/bench-cluster -json bin/bench.json -svg bin/bench.svg $(ARGS)
 
 # Times Proa's service proxy beside the kube-proxy on PATH. ARGS go to bench/services.
 bench-services: build

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/proa-project/proa/bench/rig"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
@@ -50,11 +51,11 @@ func (b *bench) start(ctx context.Context) (stop func(), err error) {
 	if err := serveBackends(ctx); err != nil {
 		return nil, err
 	}
-	server, err := startProcess(ctx, b.dir, b.proa, "server", "--data-dir", filepath.Dir(kubeconfigIn(b.dir)), "--advertise-address", testenv.HostAddress, "--listen", ":6443")
+	server, err := rig.Start(ctx, b.dir, b.proa, "server", "--data-dir", filepath.Dir(kubeconfigIn(b.dir)), "--advertise-address", testenv.HostAddress, "--listen", ":6443")
 	if err != nil {
 		return nil, err
 	}
-	err = wait.PollUntilContextTimeout(server.alive, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(server.Alive, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		b.client, err = newClient(b.dir)
 		return err == nil, nil
 	})
@@ -62,10 +63,10 @@ func (b *bench) start(ctx context.Context) (stop func(), err error) {
 		err = b.fill(ctx)
 	}
 	if err != nil {
-		server.stop()
-		return nil, server.explain(err)
+		server.Stop()
+		return nil, server.Explain(err)
 	}
-	return server.stop, nil
+	return server.Stop, nil
 }
 
 func (b *bench) fill(ctx context.Context) error {

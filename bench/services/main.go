@@ -8,10 +8,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -21,7 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/proa-project/proa/internal/testenv"
+	"github.com/proa-project/proa/bench/rig"
 )
 
 type options struct {
@@ -40,13 +38,11 @@ func main() {
 	flag.DurationVar(&o.pause, "pause", 2*time.Second, "the rest before each change, which outlasts kube-proxy's rate limit")
 	mode := flag.String("be-proxy", "", "for internal use: run Proa's network half in this `MODE`, in the folder that follows")
 	flag.Parse()
-	testenv.Seal()
+	err := rig.Seal()
 
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM)
-	var err error
 	switch {
-	case !sealed():
-		err = errors.New("needs root, and the right to make namespaces")
+	case err != nil:
 	case *mode != "":
 		err = beProxy(ctx, *mode, flag.Arg(0))
 	case o.services < 1 || o.services > maxServices || o.starts < 1 || o.changes < 1:
@@ -58,12 +54,6 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench-services:", err)
 		os.Exit(1)
 	}
-}
-
-// sealed looks for the dead end that Seal makes, as all rules in sight will be flushed.
-func sealed() bool {
-	_, err := net.InterfaceByName("nowhere0")
-	return err == nil && os.Geteuid() == 0
 }
 
 func run(ctx context.Context, o options) error {

@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"slices"
 	"time"
+
+	"github.com/proa-project/proa/bench/rig"
 )
 
 const (
@@ -73,19 +75,19 @@ func (b *bench) measure(ctx context.Context, p proxy) (result, error) {
 		}
 		time.Sleep(b.pause) // The kernel frees the old rules in the background.
 		start := time.Now()
-		process, err := startProcess(ctx, b.dir, p.command...)
+		process, err := rig.Start(ctx, b.dir, p.command...)
 		if err != nil {
 			return result{}, err
 		}
-		if err = awaitAnswer(process.alive, 0, 0, start); err == nil {
-			err = awaitAnswer(process.alive, b.services-1, 0, start)
+		if err = awaitAnswer(process.Alive, 0, 0, start); err == nil {
+			err = awaitAnswer(process.Alive, b.services-1, 0, start)
 		}
 		firstSyncs = append(firstSyncs, time.Since(start))
 		if err == nil && run == b.starts-1 {
-			changes, err = b.timeChanges(process.alive)
+			changes, err = b.timeChanges(process.Alive)
 		}
-		if process.stop(); err != nil {
-			return result{}, process.explain(err)
+		if process.Stop(); err != nil {
+			return result{}, process.Explain(err)
 		}
 	}
 	return result{median(firstSyncs), median(changes)}, nil

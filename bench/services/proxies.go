@@ -4,11 +4,8 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net/netip"
-	"os"
-	"os/exec"
 	"path/filepath"
 
 	"github.com/proa-project/proa/internal/network"
@@ -48,40 +45,4 @@ func beProxy(ctx context.Context, mode, dir string) error {
 	}
 	defer n.Close()
 	return n.Run(ctx)
-}
-
-// A process is a child whose output goes to a file.
-type process struct {
-	alive context.Context // ends when it does
-	stop  func()
-	log   string
-}
-
-func startProcess(ctx context.Context, dir string, command ...string) (*process, error) {
-	log, err := os.CreateTemp(dir, "log")
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	alive, ended := context.WithCancel(context.WithoutCancel(ctx))
-	go func() {
-		defer ended()
-		_ = cmd.Wait() // Its log says more.
-	}()
-	return &process{alive: alive, log: log.Name(), stop: func() {
-		_ = cmd.Process.Signal(os.Interrupt) // It may have ended.
-		<-alive.Done()
-	}}, nil
-}
-
-// explain adds the end of the log to an error.
-func (p *process) explain(err error) error {
-	const tail = 2000
-	log, _ := os.ReadFile(p.log)
-	return fmt.Errorf("%w; the log ends:\n%s", err, log[max(0, len(log)-tail):])
 }

@@ -1,0 +1,101 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+var errNoZones = errors.New("-spread is only for density: simulated nodes have no zones")
+
+func limit(ctx context.Context, s *server, o options) ([]figure, error) {
+	if o.spread {
+		return nil, errNoZones
+	}
+	if err := s.prepare(ctx, o); err != nil {
+		return nil, err
+	}
+	var calls latencies
+	stop := s.repeat(ctx, probePause, func() error { return s.probe(ctx, &calls) })
+	c, err := s.meter(ctx, time.Second, func() error {
+		if err := s.createServices(ctx, o); err != nil {
+			return err
+		}
+		return s.deploy(ctx, o)
+	})
+	if stop(); err != nil {
+		return nil, err
+	}
+	// The lists come before the check, whose own would have grown the heap.
+	before := s.usage().mib
+	lists, err := s.meter(ctx, 100*time.Millisecond, func() error { return each(ctx, 10, 10, s.drainPods) })
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkPods(ctx, o); err != nil {
+		return nil, err
+	}
+	restart, err := s.restart(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	return append(c.figures(), millis("p99 of single calls", calls.percentile(99)),
+		mebibytes("added by ten lists", lists.mib-before), seconds("restart", restart)), s.checkPods(ctx, o)
+}
+
+// probe times the creation, reading and deletion of one object.
+func (s *server) probe(ctx context.Context, l *latencies) error {
+	api, m := s.client.CoreV1().ConfigMaps(metav1.NamespaceDefault), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "probe"}}
+	timed := func(call func() error) error {
+		defer l.since(time.Now())
+		return call()
+	}
+	return errors.Join(
+		timed(func() error { _, err := api.Create(ctx, m, metav1.CreateOptions{}); return err }),
+		timed(func() error { _, err := api.Get(ctx, m.Name, metav1.GetOptions{}); return err }),
+		timed(func() error { return api.Delete(ctx, m.Name, metav1.DeleteOptions{}) }),
+	)
+}
+
+// createServices deals the Services out to the Deployments, whose pods they select.
+func (s *server) createServices(ctx context.Context, o options) error {
+	return each(ctx, o.services, o.writers, func(ctx context.Context, i int) error {
+		deployment := i % o.deployments()
+		_, err := s.client.CoreV1().Services(o.namespaceOf(deployment)).Create(ctx, &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("service-", i)},
+			Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": appName(deployment)}, Ports: []corev1.ServicePort{{Port: 80}}},
+		}, metav1.CreateOptions{})
+		return err
+	})
+}
+
+// drainPods reads all pods in one list, without decoding them.
+func (s *server) drainPods(ctx context.Context, _ int) error {
+	body, err := s.client.CoreV1().RESTClient().Get().Resource("pods").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	_, err = io.Copy(io.Discard, body)
+	return err
+}
+
+// restart is timed from the new process's start until it serves the last Deployment.
+func (s *server) restart(ctx context.Context, o options) (time.Duration, error) {
+	s.stop()
+	begin := time.Now()
+	if err := launchProa(ctx, s); err != nil {
+		return 0, err
+	}
+	last := o.deployments() - 1
+	_, err := s.client.AppsV1().Deployments(o.namespaceOf(last)).Get(ctx, appName(last), metav1.GetOptions{})
+	return time.Since(begin), err
+}

@@ -1,0 +1,162 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/proa-project/proa/bench/rig"
+	"github.com/proa-project/proa/internal/testenv"
+)
+
+// A system is a kind of control plane. Its launch leaves the server with a client.
+type system struct {
+	name   string
+	launch func(context.Context, *server) error
+}
+
+var (
+	proa     = system{"Proa", launchProa}
+	upstream = system{"upstream", launchUpstream}
+)
+
+// A server is a running control plane.
+type server struct {
+	dir, program string
+	flags        []string
+	fail         context.CancelCauseFunc // ends the scenario from the background
+	processes    []*rig.Process
+	unwatch      []func() bool
+	client       kubernetes.Interface
+	startTime    time.Duration
+}
+
+func (s *server) dataDir() string { return filepath.Join(s.dir, "data") }
+
+// start is over when controllers work: pods can be made once their account is there.
+func (s *server) start(ctx context.Context, sys system) error {
+	begin := time.Now()
+	if err := sys.launch(ctx, s); err != nil {
+		return err
+	}
+	err := s.awaitAccount(ctx, metav1.NamespaceDefault)
+	s.startTime = time.Since(begin)
+	return err
+}
+
+func launchProa(ctx context.Context, s *server) error {
+	command := []string{s.program, "server", "--data-dir", s.dataDir(), "--advertise-address", testenv.HostAddress, "--listen", ":6443"}
+	if err := s.spawn(ctx, append(command, s.flags...)...); err != nil {
+		return err
+	}
+	return s.connect(ctx, filepath.Join(s.dataDir(), "kubeconfig"))
+}
+
+// spawn starts a process whose end fails the scenario.
+func (s *server) spawn(ctx context.Context, command ...string) error {
+	p, err := rig.Start(ctx, s.dir, command...)
+	if err != nil {
+		return err
+	}
+	s.processes = append(s.processes, p)
+	s.unwatch = append(s.unwatch, context.AfterFunc(p.Alive, func() { s.fail(p.Explain(fmt.Errorf("%s ended", command[0]))) }))
+	return nil
+}
+
+// stop ends the processes cleanly, and leaves their data.
+func (s *server) stop() {
+	for i, p := range slices.Backward(s.processes) {
+		s.unwatch[i]()
+		p.Stop()
+	}
+	s.processes, s.unwatch = nil, nil
+}
+
+// kill ends the scenario's context, and with it the processes.
+func (s *server) kill() {
+	s.fail(nil)
+	s.stop()
+}
+
+// connect waits for the kubeconfig, and until the API is ready.
+func (s *server) connect(ctx context.Context, kubeconfig string) error {
+	return await(ctx, func() bool {
+		if _, err := os.Stat(kubeconfig); err != nil {
+			return false
+		}
+		config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+		if err != nil {
+			return false
+		}
+		config.ContentType, config.QPS = runtime.ContentTypeProtobuf, -1
+		if s.client, err = kubernetes.NewForConfig(config); err != nil {
+			return false
+		}
+		return s.client.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error() == nil
+	})
+}
+
+func (s *server) awaitAccount(ctx context.Context, namespace string) error {
+	return await(ctx, func() bool {
+		_, err := s.client.CoreV1().ServiceAccounts(namespace).Get(ctx, "default", metav1.GetOptions{})
+		return err == nil
+	})
+}
+
+// await polls. The pauses grow with the wait, which keeps the error near 2% and the load low.
+func await(ctx context.Context, done func() bool) error {
+	for begin := time.Now(); !done(); {
+		if err := sleep(ctx, max(5*time.Millisecond, time.Since(begin)/50)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// each does n jobs, some at once, until one fails.
+func each(ctx context.Context, n, atOnce int, job func(context.Context, int) error) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for i := 0; i < n && running.Err() == nil; i++ {
+		group.Go(func() error { return job(running, i) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// repeat does a job at once and then after each pause, until stop, which waits for it.
+func (s *server) repeat(ctx context.Context, pause time.Duration, job func() error) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ok := true; ok; ok = sleep(ctx, pause) == nil {
+			if err := job(); err != nil {
+				s.fail(err)
+			}
+		}
+	})
+	return func() { cancel(); running.Wait() }
+}
