@@ -38,6 +38,7 @@ later ones use the certificate that it earned. Pods keep running when the agent
 stops or the server is away; "proa reset" stops them.`,
 		Args: checkArgs(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			tuneMemory()
 			ctx, stop := interruptible(cmd)
 			defer stop()
 			if err := f.run(ctx, cmd); ctx.Err() == nil || !errors.Is(err, context.Canceled) {

@@ -54,6 +54,7 @@ type process struct {
 // serve runs a control plane, with the nodes that addNodes starts, until a
 // signal comes or a part fails.
 func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *process) error) error {
+	tuneMemory()
 	signaled, stop := interruptible(cmd)
 	defer stop()
 	dir, err := f.dir.path()

@@ -17,6 +17,7 @@ func (r *Registry) Create(ctx context.Context, request Request, object store.Obj
 	if object.GetResourceVersion() != "" {
 		return nil, apierrors.NewBadRequest("resourceVersion should not be set on objects to be created")
 	}
+	growStack(0)
 	for taken := 0; ; {
 		created, err := r.createOnce(ctx, request, object.DeepCopyObject().(store.Object))
 		switch {

@@ -154,6 +154,7 @@ func (r *Registry) remove(ctx context.Context, request Request, previous *store.
 // retry calls attempt, with the requested object's entry in the latest snapshot
 // or nil, until it does not lose a race.
 func (r *Registry) retry(ctx context.Context, request Request, attempt func(*store.Snapshot, *store.Entry) error) error {
+	growStack(0)
 	for {
 		snapshot := r.store.Snapshot()
 		if err := attempt(snapshot, snapshot.Table(request.Kind.Storage).Get(request.Key)); !errors.Is(err, store.ErrConflict) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -73,19 +74,41 @@ func (c ProtobufCodec) Decode(data []byte) (Object, error) {
 	if !ok {
 		return nil, errors.New("the value is not in the protobuf envelope")
 	}
-	var envelope runtime.Unknown
-	if err := envelope.Unmarshal(data); err != nil {
+	kind, raw, err := openEnvelope(data)
+	if err != nil {
 		return nil, err
 	}
-	if envelope.Kind != c.Kind.Kind {
-		return nil, fmt.Errorf("the value is a %s, not a %s", envelope.Kind, c.Kind.Kind)
+	if kind.Kind != c.Kind.Kind {
+		return nil, fmt.Errorf("the value is a %s, not a %s", kind.Kind, c.Kind.Kind)
 	}
 	object := c.Empty()
-	if err := object.(Message).Unmarshal(envelope.Raw); err != nil {
+	if err := object.(Message).Unmarshal(raw); err != nil {
 		return nil, err
 	}
 	if c.Restore != nil {
 		c.Restore(object)
 	}
 	return object, nil
+}
+
+// openEnvelope reads a runtime.Unknown, without the copy of the object that its Unmarshal makes.
+func openEnvelope(data []byte) (kind runtime.TypeMeta, raw []byte, err error) {
+	const kindField, rawField = 1, 2
+	for len(data) > 0 && err == nil {
+		number, wireType, size := protowire.ConsumeField(data)
+		if size < 0 {
+			return kind, nil, protowire.ParseError(size)
+		}
+		_, _, tagSize := protowire.ConsumeTag(data)
+		content, _ := protowire.ConsumeBytes(data[tagSize:size])
+		switch data = data[size:]; {
+		case wireType != protowire.BytesType && number <= rawField:
+			err = errors.New("the envelope is malformed")
+		case number == kindField:
+			err = kind.Unmarshal(content)
+		case number == rawField:
+			raw = content
+		}
+	}
+	return kind, raw, err
 }

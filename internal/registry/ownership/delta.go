@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
@@ -13,27 +14,37 @@ import (
 
 // delta is the difference between two versions of an object.
 type delta struct {
-	written, removed fieldpath.Set
+	journal
 	// ambiguous is set if a changed list has items that its keys cannot tell apart.
 	ambiguous bool
-
-	path fieldpath.Path // of the values being compared
+	depth     int // of the values being compared
 }
 
-// compare records how a value changed. The zero Value is one that is absent.
-func (d *delta) compare(sh *shape, before, after reflect.Value) {
+// descend records how the value at a step changed. The zero Value is one that is absent.
+func (d *delta) descend(step fieldpath.PathElement, sh *shape, before, after reflect.Value) {
 	if sh.equal(before, after) {
 		return
 	}
 	was, is := content(before), content(after)
 	whole := sh.Strategy == apischema.Atomic || (sh.hollow(was) && sh.hollow(is))
-	if !after.IsValid() {
-		d.removed.Insert(d.path)
-	} else if !before.IsValid() || whole {
-		d.written.Insert(d.path)
-	}
 	switch {
-	case whole:
+	case !after.IsValid():
+		d.add(d.depth, step, removed)
+	case !before.IsValid() || whole:
+		d.add(d.depth, step, written)
+	default:
+		d.add(d.depth, step, passed)
+	}
+	if !whole {
+		d.depth++
+		d.compare(sh, was, is)
+		d.depth--
+	}
+}
+
+// compare records how the parts of a struct, map or list changed.
+func (d *delta) compare(sh *shape, was, is reflect.Value) {
+	switch {
 	case sh.kind == reflect.Struct:
 		for i := range sh.fields {
 			f := &sh.fields[i]
@@ -44,12 +55,6 @@ func (d *delta) compare(sh *shape, before, after reflect.Value) {
 	default:
 		d.compareLists(sh, was, is)
 	}
-}
-
-func (d *delta) descend(step fieldpath.PathElement, sh *shape, before, after reflect.Value) {
-	d.path = append(d.path, step)
-	d.compare(sh, before, after)
-	d.path = d.path[:len(d.path)-1]
 }
 
 func (d *delta) compareMaps(sh *shape, was, is reflect.Value) {
@@ -63,7 +68,10 @@ func (d *delta) compareMaps(sh *shape, was, is reflect.Value) {
 		if !m.IsValid() {
 			continue
 		}
-		for _, key := range m.MapKeys() {
+		keys := m.MapKeys()
+		// In a set order, so that like changes have one journal.
+		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
+		for _, key := range keys {
 			if before := lookUp(was, key); side == 0 || !before.IsValid() {
 				d.descend(fieldpath.PathElement{FieldName: new(key.String())}, sh.item, before, lookUp(is, key))
 			}

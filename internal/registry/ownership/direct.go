@@ -29,7 +29,8 @@ var unowned = []string{"name", "namespace", "uid", "resourceVersion", "generatio
 // the library's cost. It declines the rare cases, and a property test holds its
 // answers equal to the library's.
 type direct struct {
-	parsed *lru.Cache // from a field set's JSON to its *fieldpath.Set, which never changes
+	parsed  *lru.Cache // from a field set's JSON to its *fieldpath.Set, which never changes
+	answers *lru.Cache // from a question to its *metav1.FieldsV1, which never changes
 
 	mu      sync.Mutex // guards the fields below
 	shapes  shapes
@@ -39,6 +40,7 @@ type direct struct {
 func newDirect() *direct {
 	return &direct{
 		parsed:  lru.New(rememberedSets),
+		answers: lru.New(rememberedSets),
 		shapes:  shapes{rules: apischema.MergingRules(), byType: map[reflect.Type]*shape{}},
 		byRoute: map[route]*shape{},
 	}
@@ -67,7 +69,7 @@ func (d *direct) update(w Write, object, stored store.Object) ([]metav1.ManagedF
 	}
 
 	var change delta
-	change.compare(d.shapeOf(w), reflect.ValueOf(stored), reflect.ValueOf(object))
+	change.compare(d.shapeOf(w), reflect.ValueOf(stored).Elem(), reflect.ValueOf(object).Elem())
 	if change.ambiguous {
 		return nil, false
 	}
@@ -75,46 +77,74 @@ func (d *direct) update(w Write, object, stored store.Object) ([]metav1.ManagedF
 		Manager: cmp.Or(w.Manager, "unknown"), Operation: metav1.ManagedFieldsOperationUpdate,
 		APIVersion: version, Subresource: w.Subresource, FieldsType: fieldsType, Time: &w.Time,
 	}
-	updated, err := d.transfer(entries, writer, &change)
+	updated, err := d.transfer(entries, writer, &change.journal)
 	return updated, err == nil
 }
 
 // transfer gives a writer the fields it wrote, and takes them and the removed ones from all others.
-func (d *direct) transfer(entries []metav1.ManagedFieldsEntry, writer metav1.ManagedFieldsEntry, change *delta) ([]metav1.ManagedFieldsEntry, error) {
-	wrote, touched := !change.written.Empty(), change.written.Union(&change.removed)
+func (d *direct) transfer(entries []metav1.ManagedFieldsEntry, writer metav1.ManagedFieldsEntry, change *journal) (_ []metav1.ManagedFieldsEntry, err error) {
 	updated := make([]metav1.ManagedFieldsEntry, 0, len(entries)+1)
-	keep := func(entry metav1.ManagedFieldsEntry, was, is *fieldpath.Set) (err error) {
-		if is.Empty() {
-			return nil
-		}
-		if was == nil || !was.Equals(is) {
-			entry.FieldsV1, err = d.encode(is)
-		}
-		updated = append(updated, entry)
-		return err
-	}
-
-	var hadBefore *fieldpath.Set
-	has := &change.written
 	for _, entry := range entries {
-		was, err := d.parse(entry.FieldsV1)
-		if err != nil {
+		if change.wrote && entry.Manager == writer.Manager && entry.Operation == writer.Operation && entry.Subresource == writer.Subresource {
+			writer.FieldsV1 = entry.FieldsV1
+		} else if entry.FieldsV1, err = d.after(change, entry.FieldsV1, false); err != nil {
 			return nil, err
-		}
-		if wrote && entry.Manager == writer.Manager && entry.Operation == writer.Operation && entry.Subresource == writer.Subresource {
-			hadBefore, has, writer.FieldsV1 = was, was.Difference(&change.removed).Union(has), entry.FieldsV1
-		} else if err := keep(entry, was, was.Difference(touched)); err != nil {
-			return nil, err
+		} else if entry.FieldsV1 != nil {
+			updated = append(updated, entry)
 		}
 	}
-	if err := keep(writer, hadBefore, has); err != nil {
-		return nil, err
+	if change.wrote {
+		if writer.FieldsV1, err = d.after(change, writer.FieldsV1, true); err != nil {
+			return nil, err
+		}
+		updated = append(updated, writer)
 	}
 	slices.SortFunc(updated, func(a, b metav1.ManagedFieldsEntry) int {
 		return cmp.Or(cmp.Compare(a.Operation, b.Operation), cmp.Compare(seconds(a.Time), seconds(b.Time)),
 			cmp.Compare(a.Manager, b.Manager), cmp.Compare(a.Subresource, b.Subresource))
 	})
 	return updated, nil
+}
+
+// question is all that the result of after depends on.
+type question struct {
+	change, fields string
+	writer         bool
+}
+
+// after returns what a manager owns after a change, given what it did before.
+// Nil is nothing. Objects of one template all ask the same.
+func (d *direct) after(change *journal, fields *metav1.FieldsV1, writer bool) (_ *metav1.FieldsV1, err error) {
+	q := question{change: change.key(), writer: writer}
+	if fields != nil {
+		q.fields = fields.GetRawString()
+	}
+	if answer, ok := d.answers.Get(q); ok {
+		return answer.(*metav1.FieldsV1), nil
+	}
+	was := fieldpath.NewSet()
+	if fields != nil {
+		if was, err = d.parse(fields); err != nil {
+			return nil, err
+		}
+	}
+
+	written, removed := change.sets()
+	is := was.Difference(removed)
+	if writer {
+		is = is.Union(written)
+	} else {
+		is = is.Difference(written)
+	}
+	if is.Empty() {
+		fields = nil
+	} else if !is.Equals(was) {
+		fields, err = d.encode(is)
+	}
+	if err == nil && len(q.change)+len(q.fields) <= maxRememberedBytes {
+		d.answers.Add(q, fields)
+	}
+	return fields, err
 }
 
 func (d *direct) parse(fields *metav1.FieldsV1) (*fieldpath.Set, error) {

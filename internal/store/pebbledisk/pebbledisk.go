@@ -69,7 +69,7 @@ func (d *Disk) options(fuse *fuse) *pebble.Options {
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		// Records are read once, at start-up.
 		CacheSize:             1 << 20,
-		MemTableSize:          16 << 20,
+		MemTableSize:          8 << 20,
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 48,
 	}
