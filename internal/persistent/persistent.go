@@ -24,7 +24,7 @@ const (
 	// ManagedAnnotation marks a node that leaves attaching to the server.
 	ManagedAnnotation = "volumes.kubernetes.io/controller-managed-attach-detach"
 
-	// FolderRoute, followed by a handle, is where an agent takes the DELETE of a local folder.
+	// FolderRoute is where an agent takes the DELETE of a local folder. The folder's handle follows it.
 	FolderRoute = "/volumes/local/"
 	// RefreshRoute is where a POST has an agent look at its claims again. A node may not watch them.
 	RefreshRoute = "/volumes/refresh"

@@ -77,7 +77,7 @@ func newFixture(t *testing.T) *fixture {
 	if err := builtin.Check(); err != nil {
 		t.Skip(err)
 	}
-	dir, err := os.MkdirTemp("", "csi") // a test's own is too long for sockets
+	dir, err := os.MkdirTemp("", "csi") //nolint:usetesting // a test's own is too long for sockets
 	must(t, err)
 	images, err := image.Open(filepath.Join(dir, "images"))
 	must(t, err)

@@ -183,7 +183,7 @@ func checkReplay(w Watch, h History) error {
 	state, events := w.Listed, w.Events
 	applyUpTo := func(revision int64) error {
 		for ; len(events) > 0 && events[0].Revision <= revision; events = events[1:] {
-			if event := events[0]; event.Type != watch.Bookmark && !(w.selects(event.Key) && state.apply(event)) {
+			if event := events[0]; event.Type != watch.Bookmark && (!w.selects(event.Key) || !state.apply(event)) {
 				return fmt.Errorf("%w: %+v does not follow from %+v", ErrWatchGap, event, state[event.Key])
 			}
 		}

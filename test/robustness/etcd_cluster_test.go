@@ -4,6 +4,7 @@ package robustness
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -158,7 +159,7 @@ func (f *fleet) leader(avoid *server) (leader *server) {
 				return nil
 			}
 		}
-		return fmt.Errorf("it is %s (%v)", *term.Spec.HolderIdentity, err)
+		return errors.Join(errors.New("it is "+*term.Spec.HolderIdentity), err)
 	})
 	return leader
 }

@@ -44,13 +44,13 @@ func (d *delta) descend(step fieldpath.PathElement, sh *shape, before, after ref
 
 // compare records how the parts of a struct, map or list changed.
 func (d *delta) compare(sh *shape, was, is reflect.Value) {
-	switch {
-	case sh.kind == reflect.Struct:
+	switch sh.kind {
+	case reflect.Struct:
 		for i := range sh.fields {
 			f := &sh.fields[i]
 			d.descend(fieldpath.PathElement{FieldName: &f.name}, f.shape, f.in(was), f.in(is))
 		}
-	case sh.kind == reflect.Map:
+	case reflect.Map:
 		d.compareMaps(sh, was, is)
 	default:
 		d.compareLists(sh, was, is)

@@ -228,7 +228,7 @@ func TestChurnStaysBounded(t *testing.T) {
 func FuzzScanChunks(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 0, 1, 0, 9, 1, 0, 0, 0}, uint32(1))
 	f.Fuzz(func(t *testing.T, data []byte, number uint32) {
-		if torn, err := scanChunks(bytes.NewReader(data), number); err != nil && !(torn && errors.Is(err, errHole)) {
+		if torn, err := scanChunks(bytes.NewReader(data), number); err != nil && (!torn || !errors.Is(err, errHole)) {
 			t.Fatal(err)
 		}
 	})
