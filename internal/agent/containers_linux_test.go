@@ -1,8 +1,6 @@
 package agent_test
 
 import (
-	"context"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -12,60 +10,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/proa-project/proa/internal/agent"
-	"github.com/proa-project/proa/internal/runtime"
-	"github.com/proa-project/proa/internal/runtime/builtin"
-	"github.com/proa-project/proa/internal/runtime/image"
-	"github.com/proa-project/proa/internal/runtime/supervisor"
-	"github.com/proa-project/proa/internal/safefs"
+	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "supervise" {
-		if err := supervisor.Main(os.Args[2:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
-	}
-	testenv.Main(m)
-}
-
-// unwired is a pod network with an address and no links.
-type unwired struct{}
-
-func (unwired) Detach(context.Context, types.UID) error { return nil }
-
-func (unwired) Attach(context.Context, runtime.SandboxConfig, string) ([]netip.Addr, error) {
-	return []netip.Addr{netip.MustParseAddr("10.244.0.2")}, nil
-}
+func TestMain(m *testing.M) { builtintest.Main(m) }
 
 // newRealFixture configures the node to run real containers of the busybox image.
 func newRealFixture(t *testing.T) *fixture {
-	testenv.RequireRoot(t)
-	if err := builtin.Check(); err != nil {
-		t.Skip(err)
-	}
 	dir := t.TempDir()
-	images, err := image.Open(filepath.Join(dir, "images"))
-	must(t, err)
-	_, err = images.Import(t.Context(), testenv.BusyboxArchive(t), nil)
-	must(t, err)
-	self, err := os.Executable()
-	must(t, err)
-	config := builtin.Config{Dir: filepath.Join(dir, "runtime"), Images: images, Network: unwired{}, Supervisor: []string{self, "supervise"}}
-	rt, err := builtin.Open(t.Context(), config)
-	must(t, err)
-	t.Cleanup(func() {
-		must(t, rt.Close())
-		must(t, builtin.Reset(context.WithoutCancel(t.Context()), config))
-		must(t, safefs.UnmountAll(dir))
-	})
-
+	rt := builtintest.Open(t, dir)
 	f := newFixture(t)
 	f.config.Runtime, f.config.Dir, f.config.ResolvConf = rt, filepath.Join(dir, "agent"), os.DevNull
 	f.config.ClusterDNS = []netip.Addr{netip.MustParseAddr("10.96.0.10")}

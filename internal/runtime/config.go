@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"fmt"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
@@ -114,6 +115,17 @@ type Resources struct {
 // HugePageLimit bounds the use of huge pages of one size.
 type HugePageLimit struct {
 	PageBytes, LimitBytes int64
+}
+
+// PageName spells the page size as the kernel's file names do.
+func (l HugePageLimit) PageName() string {
+	switch {
+	case l.PageBytes >= 1<<30:
+		return fmt.Sprintf("%dGB", l.PageBytes>>30)
+	case l.PageBytes >= 1<<20:
+		return fmt.Sprintf("%dMB", l.PageBytes>>20)
+	}
+	return fmt.Sprintf("%dKB", l.PageBytes>>10)
 }
 
 // Security is a container's security context, with the pod's merged in.

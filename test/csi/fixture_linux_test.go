@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"sigs.k8s.io/yaml"
@@ -24,9 +23,7 @@ import (
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
 	"github.com/proa-project/proa/internal/runtime"
-	"github.com/proa-project/proa/internal/runtime/builtin"
-	"github.com/proa-project/proa/internal/runtime/image"
-	"github.com/proa-project/proa/internal/runtime/supervisor"
+	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/testenv"
 )
@@ -43,25 +40,7 @@ var (
 	update metav1.UpdateOptions
 )
 
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "supervise" {
-		if err := supervisor.Main(os.Args[2:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
-	}
-	testenv.Main(m)
-}
-
-// unwired is a pod network with an address and no links.
-type unwired struct{}
-
-func (unwired) Detach(context.Context, types.UID) error { return nil }
-
-func (unwired) Attach(context.Context, runtime.SandboxConfig, string) ([]netip.Addr, error) {
-	return []netip.Addr{netip.MustParseAddr("10.244.0.2")}, nil
-}
+func TestMain(m *testing.M) { builtintest.Main(m) }
 
 // fixture is a control plane, and a node that has a node's rights and runs real containers.
 type fixture struct {
@@ -73,27 +52,10 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	testenv.RequireRoot(t)
-	if err := builtin.Check(); err != nil {
-		t.Skip(err)
-	}
 	dir, err := os.MkdirTemp("", "csi") //nolint:usetesting // a test's own is too long for sockets
 	must(t, err)
-	images, err := image.Open(filepath.Join(dir, "images"))
-	must(t, err)
-	_, err = images.Import(t.Context(), testenv.BusyboxArchive(t), nil)
-	must(t, err)
-	self, err := os.Executable()
-	must(t, err)
-	config := builtin.Config{Dir: filepath.Join(dir, "runtime"), Images: images, Network: unwired{}, Supervisor: []string{self, "supervise"}}
-	rt, err := builtin.Open(t.Context(), config)
-	must(t, err)
-	t.Cleanup(func() {
-		must(t, rt.Close())
-		must(t, builtin.Reset(context.WithoutCancel(t.Context()), config))
-		must(t, safefs.UnmountAll(dir))
-		must(t, safefs.RemoveAll(dir))
-	})
+	t.Cleanup(func() { must(t, safefs.RemoveAll(dir)) })
+	rt := builtintest.Open(t, dir)
 
 	f := &fixture{Cluster: clustertest.StartWith(t, cluster.Config{LocalClass: true}), t: t, dir: dir}
 	credentials, _ := f.As(t, "system:node:"+nodeName, user.NodesGroup)

@@ -40,7 +40,7 @@ var mayImport = map[string]string{
 	"node":    "agent network runtime join tunnel hostaddr safefs version",
 	"agent":   "persistent runtime safefs version",
 	"network": "runtime",
-	"runtime": "safefs",
+	"runtime": "safefs testenv", // the latter for builtintest
 
 	"join":     "",
 	"tunnel":   "",

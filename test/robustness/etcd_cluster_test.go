@@ -5,7 +5,6 @@ package robustness
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"

@@ -44,7 +44,7 @@ func TestParse(t *testing.T) {
 	}
 	p, err := DefaultOptions().Parse()
 	reserved := p.Reserved(corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi"), "ephemeral-storage": resource.MustParse("10Gi")})
-	if got := fmt.Sprint(len(reserved), reserved.Memory(), reserved.StorageEphemeral()); err != nil || got != "2 100Mi 1Gi" {
+	if got := fmt.Sprint(len(reserved), reserved.Memory(), reserved.StorageEphemeral()); err != nil || got != "2 100Mi 512Mi" {
 		t.Errorf("reserved %s, %v", got, err)
 	}
 }

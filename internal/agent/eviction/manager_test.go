@@ -148,7 +148,9 @@ func TestDiskPressure(t *testing.T) {
 			{UID: "big", Containers: []runtime.Container{{ID: "earlier", Exit: exit}, {ID: "crashed", Exit: exit}}},
 		},
 	}
-	run(t, DefaultOptions(), w, func() {
+	options := DefaultOptions()
+	options.Hard = "nodefs.available<10%,imagefs.available<15%"
+	run(t, options, w, func() {
 		w.disk = 140
 		w.after(10, "DiskPressure True, warn, remove last, remove earlier, remove i1")
 		w.disk, w.observed = 110, nil

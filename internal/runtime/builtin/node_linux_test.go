@@ -2,7 +2,6 @@ package builtin_test
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -18,24 +17,17 @@ import (
 
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin"
+	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/runtime/image"
-	"github.com/proa-project/proa/internal/runtime/supervisor"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "supervise" {
-		if err := supervisor.Main(os.Args[2:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
-	}
 	if len(os.Args) > 1 && os.Args[1] == "agent" {
 		playAgent(os.Args[2], os.Args[3] == "true")
 		return
 	}
-	testenv.Main(m)
+	builtintest.Main(m)
 }
 
 var podAddress = netip.MustParseAddr("10.0.0.2")

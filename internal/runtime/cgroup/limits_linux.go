@@ -2,7 +2,6 @@ package cgroup
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -75,23 +74,12 @@ func limits(r runtime.Resources) (*cgroups.Resources, error) {
 	}
 	for _, pages := range r.HugePages {
 		if limitsHugePages() {
-			l.HugetlbLimit = append(l.HugetlbLimit, &cgroups.HugepageLimit{Pagesize: pageName(pages.PageBytes), Limit: uint64(pages.LimitBytes)})
+			l.HugetlbLimit = append(l.HugetlbLimit, &cgroups.HugepageLimit{Pagesize: pages.PageName(), Limit: uint64(pages.LimitBytes)})
 		} else if pages.LimitBytes > 0 {
 			return nil, errors.New("cannot limit huge pages: the machine lacks the hugetlb cgroup controller")
 		}
 	}
 	return l, nil
-}
-
-// pageName spells a page size as the kernel's file names do.
-func pageName(bytes int64) string {
-	switch {
-	case bytes >= 1<<30:
-		return fmt.Sprintf("%dGB", bytes>>30)
-	case bytes >= 1<<20:
-		return fmt.Sprintf("%dMB", bytes>>20)
-	}
-	return fmt.Sprintf("%dKB", bytes>>10)
 }
 
 // OCIResources spells a container's limits for the OCI runtime, which makes its group.

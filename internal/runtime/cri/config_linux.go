@@ -203,17 +203,7 @@ func linuxResources(r runtime.Resources, none int64) *api.LinuxContainerResource
 		l.CpuQuota = max(r.CPULimitMillis*(cpuPeriod/1000), minQuota)
 	}
 	for _, pages := range r.HugePages {
-		l.HugepageLimits = append(l.HugepageLimits, &api.HugepageLimit{PageSize: pageName(pages.PageBytes), Limit: uint64(pages.LimitBytes)})
+		l.HugepageLimits = append(l.HugepageLimits, &api.HugepageLimit{PageSize: pages.PageName(), Limit: uint64(pages.LimitBytes)})
 	}
 	return l
-}
-
-func pageName(bytes int64) string {
-	switch {
-	case bytes >= 1<<30:
-		return fmt.Sprintf("%dGB", bytes>>30)
-	case bytes >= 1<<20:
-		return fmt.Sprintf("%dMB", bytes>>20)
-	}
-	return fmt.Sprintf("%dKB", bytes>>10)
 }

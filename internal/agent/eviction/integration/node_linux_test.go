@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -20,7 +19,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 
@@ -29,25 +27,12 @@ import (
 	"github.com/proa-project/proa/internal/agent/stats"
 	"github.com/proa-project/proa/internal/agent/volume"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
-	"github.com/proa-project/proa/internal/runtime"
-	"github.com/proa-project/proa/internal/runtime/builtin"
+	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
-	"github.com/proa-project/proa/internal/runtime/image"
-	"github.com/proa-project/proa/internal/runtime/supervisor"
-	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "supervise" {
-		if err := supervisor.Main(os.Args[2:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
-	}
-	testenv.Main(m)
-}
+func TestMain(m *testing.M) { builtintest.Main(m) }
 
 func check(err error) {
 	if err != nil {
@@ -65,31 +50,9 @@ type hasty struct{ clock.RealClock }
 
 func (h hasty) NewTicker(d time.Duration) clock.Ticker { return h.RealClock.NewTicker(d / 100) }
 
-// noNetwork suits pods on the host's network.
-type noNetwork struct{ runtime.Network }
-
-func (noNetwork) Detach(context.Context, types.UID) error { return nil }
-
-func openRuntime(t *testing.T, dir string) *builtin.Runtime {
-	testenv.RequireRoot(t)
-	if err := builtin.Check(); err != nil {
-		t.Skip(err)
-	}
-	images := must(image.Open(filepath.Join(dir, "images")))
-	must(images.Import(t.Context(), testenv.BusyboxArchive(t), nil))
-	config := builtin.Config{Dir: filepath.Join(dir, "runtime"), Images: images, Network: noNetwork{}, Supervisor: []string{must(os.Executable()), "supervise"}}
-	rt := must(builtin.Open(t.Context(), config))
-	t.Cleanup(func() {
-		check(rt.Close())
-		check(builtin.Reset(context.WithoutCancel(t.Context()), config))
-		check(safefs.UnmountAll(dir))
-	})
-	return rt
-}
-
 func TestRealContainers(t *testing.T) {
 	dir := t.TempDir()
-	rt, cluster, log := openRuntime(t, dir), clustertest.Start(t), slog.New(slog.NewTextHandler(t.Output(), nil))
+	rt, cluster, log := builtintest.Open(t, dir), clustertest.Start(t), slog.New(slog.NewTextHandler(t.Output(), nil))
 	credentials, _ := cluster.As(t, "system:node:n1", "system:nodes")
 	a := must(agent.New(agent.Config{
 		NodeName: "n1", Client: must(agent.NewClient(credentials)), Runtime: rt, Dir: dir, ResolvConf: os.DevNull,
