@@ -21,6 +21,7 @@ type settings struct {
 	disabled []string
 	nodes    int
 	storage  bool
+	scaling  bool
 	fate     func(*corev1.Pod) Fate
 }
 
@@ -65,6 +66,12 @@ func WithoutControllers(names ...string) Option {
 // option, claims and volumes stay as the test writes them.
 func WithStorage() Option {
 	return option(func(s *settings) { s.storage = true })
+}
+
+// WithAutoscaling has HorizontalPodAutoscalers acted on. Pods use no CPU or memory.
+// Without this option, autoscalers and their targets stay as the test writes them.
+func WithAutoscaling() Option {
+	return option(func(s *settings) { s.scaling = true })
 }
 
 // WithNodes sets the number of nodes, from 0 to 1024. The default is 1. They are

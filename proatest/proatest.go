@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/controllers/hpa"
 	"github.com/proa-project/proa/internal/controllers/volume"
 )
 
@@ -62,6 +63,9 @@ func start(t testing.TB, s settings) (*rest.Config, error) {
 
 	if !s.storage {
 		s.disabled = append(s.disabled, volume.Names()...)
+	}
+	if !s.scaling {
+		s.disabled = append(s.disabled, hpa.Name)
 	}
 	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	// The test's context ends before its clean-ups, which may still need the API.

@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedautoscalingv2 "k8s.io/client-go/kubernetes/typed/autoscaling/v2"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/proa-project/proa/proatest"
@@ -154,4 +156,30 @@ func TestWithStorageBindsClaims(t *testing.T) {
 	pod := newPod("user")
 	pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 	runPod(t, core, pod, corev1.PodRunning)
+}
+
+func TestWithAutoscalingActsOnAutoscalers(t *testing.T) {
+	client, err := typedautoscalingv2.NewForConfig(proatest.Start(t, proatest.WithAutoscaling()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	autoscalers := client.HorizontalPodAutoscalers(metav1.NamespaceDefault)
+	created, err := autoscalers.Create(t.Context(), &autoscalingv2.HorizontalPodAutoscaler{
+		ObjectMeta: metav1.ObjectMeta{Name: "web"},
+		Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
+			ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "missing"}, MaxReplicas: 2,
+		},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	changes, err := autoscalers.Watch(t.Context(), metav1.ListOptions{ResourceVersion: created.ResourceVersion, TimeoutSeconds: new(int64(60))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer changes.Stop()
+	changed, _ := (<-changes.ResultChan()).Object.(*autoscalingv2.HorizontalPodAutoscaler)
+	if changed == nil || len(changed.Status.Conditions) == 0 || changed.Status.Conditions[0].Reason != "FailedGetScale" {
+		t.Errorf("got %v", changed)
+	}
 }

@@ -20,6 +20,9 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
+// Name is what turns the controller off.
+const Name = "horizontal-pod-autoscaler-controller"
+
 // Account is the ServiceAccount of kube-system that the controller acts as.
 const Account = "horizontal-pod-autoscaler"
 
@@ -51,7 +54,7 @@ func New(config Config) control.Runnable {
 	config.SyncPeriod = cmp.Or(config.SyncPeriod, DefaultSyncPeriod)
 	c := &controller{Config: config, memory: memory{known: map[string]map[string]*memo{}}}
 	return control.Controller[store.Key]{
-		Identity: control.Identity{Name: "horizontal-pod-autoscaler-controller", Account: Account, Component: Account},
+		Identity: control.Identity{Name: Name, Account: Account, Component: Account},
 		Wakes: []control.Wake[store.Key]{
 			control.On(func(w control.Waker[store.Key], old, a *v2.HorizontalPodAutoscaler) {
 				if old == nil || a == nil || old.Generation != a.Generation {
