@@ -9,6 +9,8 @@ import (
 	"github.com/cyphar/filepath-securejoin/pathrs-lite"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+	mountutils "k8s.io/mount-utils"
+	utilexec "k8s.io/utils/exec"
 )
 
 const memoryFlags = unix.MS_NOSUID | unix.MS_NODEV
@@ -106,4 +108,9 @@ func mkdirInRoot(root, path string) (*os.File, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	return dir, nil
+}
+
+// formatAndMount makes a file system only on a device that is blank.
+func formatAndMount(device, target, kind string, options []string) error {
+	return mountutils.NewSafeFormatAndMount(mountutils.NewWithoutSystemd(""), utilexec.New()).FormatAndMount(device, target, kind, options)
 }

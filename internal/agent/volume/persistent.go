@@ -17,8 +17,6 @@ import (
 	"github.com/moby/sys/mountinfo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	mountutils "k8s.io/mount-utils"
-	utilexec "k8s.io/utils/exec"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/safefs"
@@ -85,9 +83,7 @@ func (s *Store) Local(ctx context.Context, uid types.UID, name string, source *c
 	}
 	s.formatting.Lock()
 	defer s.formatting.Unlock()
-	return s.mountOnce(uid, name, func(target string) error {
-		return mountutils.NewSafeFormatAndMount(mountutils.NewWithoutSystemd(""), utilexec.New()).FormatAndMount(device, target, kind, options)
-	})
+	return s.mountOnce(uid, name, func(target string) error { return formatAndMount(device, target, kind, options) })
 }
 
 // mountOnce has something mounted among a pod's volumes, unless an earlier call did. Remove unmounts it.
