@@ -9,7 +9,7 @@ import (
 )
 
 func newBackup() *cobra.Command {
-	var server tokenFlags
+	var server clientFlags
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save a running cluster, with its keys",
@@ -21,7 +21,7 @@ the cluster's keys. Whoever can read FILE can administer the cluster.`,
 			defer stop()
 			api, err := server.api()
 			if err != nil {
-				return fmt.Errorf("cannot find the server (%w): name its --data-dir or a --kubeconfig", err)
+				return err
 			}
 			saved, err := cluster.SaveBackup(ctx, api, args[0])
 			if err != nil {
@@ -36,7 +36,6 @@ the cluster's keys. Whoever can read FILE can administer the cluster.`,
 			return nil
 		},
 	}
-	server.dir.register(cmd)
-	cmd.Flags().StringVar(&server.kubeconfig, "kubeconfig", "", "ask the server in `FILE` (default: the data folder's)")
+	server.register(cmd)
 	return cmd
 }

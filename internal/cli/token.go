@@ -9,19 +9,16 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/join"
 )
 
 type tokenFlags struct {
-	dir        dataDir
-	kubeconfig string
-	lifetime   time.Duration
+	server   clientFlags
+	lifetime time.Duration
 	// kubeletServer is set to ask for a kubelet's bootstrap kubeconfig.
 	kubeletServer string
 }
@@ -43,8 +40,7 @@ token's third part.`,
 			return err
 		},
 	}
-	f.dir.register(cmd)
-	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "ask the server in `FILE` (default: the data folder's)")
+	f.server.register(cmd)
 	cmd.Flags().DurationVar(&f.lifetime, "ttl", 24*time.Hour, "let the token expire after this `DURATION`, or 0 for never")
 	cmd.Flags().Var(single(&f.kubeletServer, join.ParseServer), "for-kubelet", "print a --bootstrap-kubeconfig for a kubelet that reaches the server at `URL`")
 	return cmd
@@ -57,9 +53,9 @@ func (f *tokenFlags) issue(ctx context.Context) ([]byte, error) {
 	} else if f.lifetime > 0 {
 		expiry = time.Now().Add(f.lifetime)
 	}
-	api, err := f.api()
+	api, err := f.server.api()
 	if err != nil {
-		return nil, fmt.Errorf("cannot find the server (%w): name its --data-dir or a --kubeconfig", err)
+		return nil, err
 	}
 	authorities, err := cert.ParseCertsPEM(api.CAData)
 	if err != nil {
@@ -88,20 +84,4 @@ func (f *tokenFlags) issue(ctx context.Context) ([]byte, error) {
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: f.kubeletServer, CertificateAuthorityData: api.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token.Bearer}},
 	})
-}
-
-func (f *tokenFlags) api() (*rest.Config, error) {
-	path := f.kubeconfig
-	if path == "" {
-		dir, err := f.dir.path()
-		if err != nil {
-			return nil, err
-		}
-		path = cluster.KubeconfigPath(dir)
-	}
-	api, err := clientcmd.BuildConfigFromFlags("", path)
-	if err != nil {
-		return nil, err
-	}
-	return api, rest.LoadTLSFiles(api)
 }

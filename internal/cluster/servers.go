@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/proa-project/proa/internal/auth/authz"
 	"github.com/proa-project/proa/internal/election"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/tunnel"
@@ -79,7 +80,7 @@ func (c *Cluster) shareNode(name string, routes http.Handler) (stop func()) {
 	if c.candidate == nil {
 		return func() {}
 	}
-	api, err := c.ClientConfig("system:node:"+name, user.NodesGroup)
+	api, err := c.ClientConfig(authz.NodeUserPrefix+name, user.NodesGroup)
 	if err != nil {
 		c.config.Log.Error("other servers cannot reach a node", "node", name, "error", err)
 		return func() {}
