@@ -2,6 +2,7 @@ package builtin_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -22,7 +23,7 @@ import (
 // kill ends the one process whose arguments end with suffix, and waits until it is dead.
 func kill(t *testing.T, suffix string) {
 	t.Helper()
-	pids := processes(suffix)
+	pids := withoutForks(processes(suffix))
 	if len(pids) != 1 {
 		t.Fatalf("%d processes match %q, want 1", len(pids), suffix)
 	}
@@ -33,6 +34,16 @@ func kill(t *testing.T, suffix string) {
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
 	}
+}
+
+// withoutForks drops the children of the others, which show their parent's arguments until they exec.
+func withoutForks(pids []int) []int {
+	return slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		return err != nil || slices.ContainsFunc(pids, func(parent int) bool {
+			return strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent))
+		})
+	})
 }
 
 func (n *node) killSupervisor() { kill(n.t, "supervise "+n.config.Dir) }
