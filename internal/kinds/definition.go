@@ -90,9 +90,10 @@ type Behavior struct {
 	// Deprecation is a warning for every request about the kind.
 	Deprecation string
 
-	// Indexes and TTL are passed on to the store.
-	Indexes []store.Index
-	TTL     time.Duration
+	// Indexes, TTL and MaxObjects are passed on to the store.
+	Indexes    []store.Index
+	TTL        time.Duration
+	MaxObjects int
 }
 
 // Rules govern one way to write an object. The write path itself keeps and

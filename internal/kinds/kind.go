@@ -40,7 +40,7 @@ func Define[T store.Object](d Definition[T]) *Kind {
 		Prefix:  cmp.Or(d.StoragePrefix, d.Plural),
 		Codec:   store.ProtobufCodec{Kind: k.GroupVersionKind(), Empty: k.New, Restore: k.Restore},
 		Indexes: d.Indexes,
-		TTL:     d.TTL,
+		TTL:     d.TTL, MaxObjects: d.MaxObjects,
 	}
 	return k
 }

@@ -70,16 +70,9 @@ func (c ProtobufCodec) Encode(object Object) ([]byte, error) {
 }
 
 func (c ProtobufCodec) Decode(data []byte) (Object, error) {
-	data, ok := bytes.CutPrefix(data, []byte(ProtobufMagic))
-	if !ok {
-		return nil, errors.New("the value is not in the protobuf envelope")
-	}
-	kind, raw, err := openEnvelope(data)
+	raw, err := c.unwrap(data)
 	if err != nil {
 		return nil, err
-	}
-	if kind.Kind != c.Kind.Kind {
-		return nil, fmt.Errorf("the value is a %s, not a %s", kind.Kind, c.Kind.Kind)
 	}
 	object := c.Empty()
 	if err := object.(Message).Unmarshal(raw); err != nil {
@@ -89,6 +82,19 @@ func (c ProtobufCodec) Decode(data []byte) (Object, error) {
 		c.Restore(object)
 	}
 	return object, nil
+}
+
+// unwrap returns the message in an envelope.
+func (c ProtobufCodec) unwrap(data []byte) ([]byte, error) {
+	data, ok := bytes.CutPrefix(data, []byte(ProtobufMagic))
+	if !ok {
+		return nil, errors.New("the value is not in the protobuf envelope")
+	}
+	kind, raw, err := openEnvelope(data)
+	if err == nil && kind.Kind != c.Kind.Kind {
+		err = fmt.Errorf("the value is a %s, not a %s", kind.Kind, c.Kind.Kind)
+	}
+	return raw, err
 }
 
 // openEnvelope reads a runtime.Unknown, without the copy of the object that its Unmarshal makes.

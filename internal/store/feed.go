@@ -86,7 +86,7 @@ func (r *remote) receive(records []Record) error {
 				record.Expires = r.store.clock.Now().Add(ttl).Unix()
 			}
 			var err error
-			if op.next, err = r.store.decode(table.resource, record, table.neighbour(key)); err != nil {
+			if op.next, err = r.store.decode(table.resource, record, donor{Entry: table.neighbour(key)}); err != nil {
 				return err
 			}
 		}
@@ -131,7 +131,7 @@ func (r *remote) rebuild() error {
 			if survivors[key] = old != nil; old != nil && old.Revision == record.Revision {
 				continue
 			}
-			entry, err := r.store.decode(table.resource, record, table.neighbour(key))
+			entry, err := r.store.decode(table.resource, record, donor{Entry: table.neighbour(key)})
 			if err != nil {
 				return err
 			}

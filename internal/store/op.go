@@ -28,16 +28,17 @@ func (s *Store) Put(resource *Resource, object Object, previous *Entry) (Op, err
 	if err != nil {
 		return Op{}, err
 	}
-	stored, err := resource.Codec.Decode(value)
+	similar := previous
+	if previous == nil {
+		similar = s.Snapshot().Table(resource).neighbour(KeyOf(object))
+	}
+	stored, same, err := s.sharer.decode(resource.Codec, value, donor{Entry: similar})
 	if err != nil {
 		return Op{}, fmt.Errorf("reading back %s %s: %w", resource.Prefix, KeyOf(object), err)
 	}
-	op := Op{resource: resource, previous: previous, value: value}
-	if previous != nil {
+	op := Op{resource: resource, previous: previous, value: value, same: same && previous != nil}
+	if stored.SetResourceVersion(""); previous != nil {
 		stored.SetResourceVersion(previous.Object.GetResourceVersion())
-		op.same = s.sharer.share(stored, previous)
-	} else {
-		s.sharer.share(stored, s.Snapshot().Table(resource).neighbour(KeyOf(stored)))
 	}
 	op.key = KeyOf(stored)
 	op.next = &Entry{Key: op.key, Object: stored, size: len(value)}

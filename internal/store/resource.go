@@ -51,6 +51,8 @@ type Resource struct {
 	Indexes []Index
 	// TTL is how long an object outlives its last write; zero means for ever.
 	TTL time.Duration
+	// MaxObjects, with a TTL, ends the oldest objects early once there are more. Zero is no bound.
+	MaxObjects int
 }
 
 // Root starts the backend key of every object.

@@ -2,8 +2,10 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"reflect"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,15 +24,60 @@ type sharer struct {
 	fieldSetBytes int
 }
 
-// share points every part of a freshly decoded object at the equal part of
-// donor, which may be nil, and reports whether the two are equal throughout.
-func (s *sharer) share(object Object, donor *Entry) bool {
-	v := reflect.ValueOf(object).Elem()
-	if donor == nil {
-		s.walk(v, v)
-		return false
+// donor is an object, or none, that another may share memory with.
+type donor struct {
+	*Entry
+	value []byte // its record's, if that is at hand
+}
+
+// decode returns the object in a record's value, with each part pointing at the
+// equal part of the donor. It reports whether the two differ in no more than
+// their resourceVersion, which the caller must set.
+func (s *sharer) decode(codec Codec, value []byte, like donor) (object Object, equal bool, err error) {
+	// Encoding a donor that is far larger would cost more than it saves.
+	if protobuf, ok := codec.(ProtobufCodec); ok && protobuf.Restore == nil && like.Entry != nil && like.size <= 4*len(value) {
+		if object, equal, err = s.decodeDifference(protobuf, value, like); !errors.Is(err, errIrregular) {
+			return object, equal, err
+		}
 	}
-	return s.walk(v, reflect.ValueOf(donor.Object).Elem())
+	if object, err = codec.Decode(value); err != nil {
+		return nil, false, err
+	}
+	v := reflect.ValueOf(object).Elem()
+	if like.Entry == nil {
+		s.walk(v, v)
+		return object, false, nil
+	}
+	object.SetResourceVersion(like.Object.GetResourceVersion())
+	return object, s.walk(v, reflect.ValueOf(like.Object).Elem()), nil
+}
+
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+func (s *sharer) decodeDifference(codec ProtobufCodec, value []byte, like donor) (object Object, equal bool, err error) {
+	now, err := codec.unwrap(value)
+	if err != nil {
+		return nil, false, err
+	}
+	object = codec.Empty()
+	v, from := reflect.ValueOf(object).Elem(), reflect.ValueOf(like.Object).Elem()
+	v.Set(from)
+	object.SetResourceVersion("")
+
+	var was []byte
+	if like.value != nil {
+		was, err = codec.unwrap(like.value)
+	} else {
+		buffer, size := scratch.Get().(*[]byte), object.(Message).Size()
+		defer scratch.Put(buffer)
+		*buffer = slices.Grow((*buffer)[:0], size)
+		was = (*buffer)[:size]
+		_, err = object.(Message).MarshalToSizedBuffer(was)
+	}
+	if err == nil {
+		equal, err = s.revise(v, from, layoutOf(v.Type()), was, now)
+	}
+	return object, equal, err
 }
 
 var (
@@ -40,8 +87,9 @@ var (
 	fieldSetType  = reflect.TypeFor[*metav1.FieldsV1]()
 )
 
-// walk is share for two addressable values of one type. It visits all of v,
-// using v as its own donor where the real one has no counterpart.
+// walk points every part of a freshly decoded value at the equal part of donor,
+// and reports whether the two are equal throughout. It visits all of v, using v
+// as its own donor where the real one has no counterpart.
 func (s *sharer) walk(v, donor reflect.Value) bool {
 	var equal bool
 	switch v.Kind() {

@@ -6,11 +6,9 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -45,6 +43,7 @@ type collection struct {
 	table    *Table
 	log      changeLog
 	watchers routes
+	crowded  chan struct{} // wakes the resource's expiry
 }
 
 // Open reads the resources' objects from a backend, which the store then owns.
@@ -60,7 +59,7 @@ func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, er
 		snapshot.catalog.byResource[resource], snapshot.catalog.byPrefix[resource.Prefix] = i, i
 		snapshot.catalog.byType[reflect.TypeOf(resource.Codec.New())] = i
 		snapshot.tables = append(snapshot.tables, table.clone())
-		s.collections = append(s.collections, &collection{table: table})
+		s.collections = append(s.collections, &collection{table: table, crowded: make(chan struct{}, 1)})
 	}
 	revision, err := backend.Start(mirror{s})
 	if err != nil {
@@ -73,9 +72,10 @@ func Open(backend Backend, resources []*Resource, clock clock.Clock) (*Store, er
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	for i, resource := range resources {
-		s.collections[i].log.floor = revision
+		c := s.collections[i]
+		c.log.floor = revision
 		if resource.TTL > 0 {
-			s.workers.Go(func() { s.expire(ctx, resource) })
+			s.workers.Go(func() { s.expire(ctx, resource, c.crowded) })
 		}
 	}
 	return s, nil
@@ -105,34 +105,6 @@ func (s *Store) Attach(resource *Resource) error {
 	s.collections = append(s.collections, &collection{table: table, log: changeLog{floor: floor}})
 	s.current.Store(after)
 	return nil
-}
-
-func (s *Store) load(resource *Resource) (*Table, error) {
-	table := newTable(resource)
-	var previous *Entry
-	err := s.backend.Load(resource.backendPrefix(), func(record Record) (err error) {
-		if previous, err = s.decode(resource, record, previous); err != nil {
-			return err
-		}
-		table.set(previous.Key, previous)
-		table.revision = max(table.revision, record.Revision)
-		return nil
-	})
-	return table, err
-}
-
-// decode makes an entry of a record. It shares memory with a similar one, unless that is nil.
-func (s *Store) decode(resource *Resource, record Record, similar *Entry) (*Entry, error) {
-	object, err := resource.Codec.Decode(record.Value)
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", record.Key, err)
-	}
-	object.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
-	s.sharer.share(object, similar)
-	if resource.TTL > 0 && record.Expires == 0 {
-		record.Expires = lastWritten(object, s.clock.Now()).Add(resource.TTL).Unix()
-	}
-	return &Entry{Key: KeyOf(object), Object: object, Revision: record.Revision, size: len(record.Value), expires: record.Expires}, nil
 }
 
 // Snapshot returns the present state, which holds every write that has returned.
@@ -210,7 +182,10 @@ func (s *Store) apply(transactions []Transaction) {
 	// Whoever hears of a change must find it in the next snapshot they take.
 	s.current.Store(after)
 	for _, change := range changes {
-		s.collectionOf(change.Resource).deliver(change)
+		c := s.collectionOf(change.Resource)
+		if c.deliver(change); change.Old == nil && c.table.crowded() {
+			signal(c.crowded)
+		}
 	}
 	for follower := range s.followers {
 		follower.push(changes...)

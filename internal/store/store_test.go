@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -303,6 +305,60 @@ func TestTimeEndsHistoryAndObjects(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheOldestMakeRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := open(t, store.InMemory(), time.Hour)
+		defer f.Close()
+		f.pods.MaxObjects = 20
+		put := func(i int) {
+			f.put(newPod("a", fmt.Sprint("pod-", i), "", fmt.Sprint(f.Snapshot().Revision())))
+			synctest.Wait()
+		}
+		for i := range 20 {
+			put(i)
+		}
+		put(0)
+		if n := f.Snapshot().Table(f.pods).Len(); n != 20 {
+			t.Fatalf("%d of 20 objects are left, with room for all", n)
+		}
+		put(20)
+		for i := range 21 {
+			if kept, want := f.entry(store.Key{Namespace: "a", Name: fmt.Sprint("pod-", i)}) != nil, i == 0 || i > 3; kept != want {
+				t.Errorf("pod-%d: kept is %v, want %v", i, kept, want)
+			}
+		}
+	})
+}
+
+func TestLoadingInChunksLosesNothing(t *testing.T) {
+	dir := t.TempDir()
+	reopen := func() *fixture {
+		disk, err := pebbledisk.Open(dir, slog.New(slog.DiscardHandler))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return open(t, store.OnDisk(disk), 0)
+	}
+	f := reopen()
+	for i := range 40 {
+		pod := newPod("a", fmt.Sprint("pod-", i), fmt.Sprint("node-", i%3), "web")
+		pod.Spec.Containers[0].Args = []string{strings.Repeat("x", 200<<10)}
+		f.put(pod)
+	}
+	want := slices.Collect(store.Find[*corev1.Pod](f.Snapshot(), "", store.ByNode, "node-1"))
+	f.must(f.Close())
+
+	f = reopen()
+	defer f.Close()
+	got := slices.Collect(store.Find[*corev1.Pod](f.Snapshot(), "", store.ByNode, "node-1"))
+	if n := f.Snapshot().Table(f.pods).Len(); n != 40 || len(got) != 13 || !reflect.DeepEqual(got, want) {
+		t.Fatalf("%d pods came back, and %d of node-1, not all as they were", n, len(got))
+	}
+	if &got[0].Spec.Containers[0] != &got[1].Spec.Containers[0] {
+		t.Error("two pods of one template must share their containers after a restart")
+	}
 }
 
 func TestObjectsAreNormalizedAndShared(t *testing.T) {

@@ -129,19 +129,19 @@ func (w *Watcher) push(changes ...*Change) {
 	if w.limit > 0 && len(w.pending) > w.limit {
 		w.pending, w.err = nil, ErrTooSlow
 	}
-	w.signal()
+	signal(w.ready)
 }
 
 func (w *Watcher) end(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.pending, w.err = nil, err
-	w.signal()
+	signal(w.ready)
 }
 
-func (w *Watcher) signal() {
+func signal(c chan<- struct{}) {
 	select {
-	case w.ready <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

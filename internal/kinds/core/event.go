@@ -16,7 +16,7 @@ import (
 func event() *kinds.Kind {
 	return kinds.Define(kinds.Definition[*corev1.Event]{
 		Names:    kinds.Names{GroupVersion: corev1.SchemeGroupVersion, Plural: "events", Namespaced: true, ShortNames: []string{"ev"}},
-		Behavior: kinds.Behavior{ValidateName: check.PathSegment, CreateOnUpdate: true, TTL: time.Hour},
+		Behavior: kinds.Behavior{ValidateName: check.PathSegment, CreateOnUpdate: true, TTL: time.Hour, MaxObjects: 100_000},
 		Write:    kinds.Rules[*corev1.Event]{Validate: check.With(validateEvent)},
 		Fields: map[string]func(*corev1.Event) string{
 			"involvedObject.kind":            func(e *corev1.Event) string { return e.InvolvedObject.Kind },

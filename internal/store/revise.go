@@ -1,0 +1,188 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// errIrregular reports a message that only the generated decoder can judge.
+var errIrregular = errors.New("the fields are malformed or out of order")
+
+// revise decodes a protobuf message at the cost of how it differs from another.
+// The struct v is a shallow copy of donor, which is what was decodes to. Fields
+// whose bytes are the same in now stay as they are, and so are shared. It never
+// writes to memory that donor points to, and reports whether the two are equal.
+func (s *sharer) revise(v, donor reflect.Value, fields layout, was, now []byte) (equal bool, err error) {
+	if bytes.Equal(was, now) {
+		return true, nil
+	}
+	equal = true
+	for last := protowire.Number(0); len(was) > 0 || len(now) > 0; {
+		number := min(firstNumber(was), firstNumber(now))
+		var before, after run
+		before, was = cutRun(was, number)
+		after, now = cutRun(now, number)
+		if number <= last || before.count+after.count == 0 {
+			return false, errIrregular
+		}
+		last = number
+		if bytes.Equal(before.data, after.data) {
+			continue
+		}
+		if int(number) >= len(fields) || fields[number] == nil {
+			return false, errIrregular
+		}
+		same, err := s.reviseField(v, donor, fields[number], before, after)
+		if err != nil {
+			return false, err
+		}
+		equal = equal && same
+	}
+	return equal, nil
+}
+
+func (s *sharer) reviseField(parent, donor reflect.Value, f *field, before, after run) (equal bool, err error) {
+	v, donor := parent.Field(f.index), donor.Field(f.index)
+	switch nested := f.layout(); {
+	case nested == nil || !before.delimited || !after.delimited:
+	case v.Kind() == reflect.Slice && after.count > 0 && before.count == donor.Len():
+		return s.reviseList(v, donor, nested, before, after)
+	case before.count != 1 || after.count != 1:
+	case v.Kind() == reflect.Struct:
+		return s.revise(v, donor, nested, before.next(), after.next())
+	case v.Kind() == reflect.Pointer && !donor.IsNil():
+		v.Set(reflect.New(v.Type().Elem()))
+		v.Elem().Set(donor.Elem())
+		return s.revise(v.Elem(), donor.Elem(), nested, before.next(), after.next())
+	}
+	v.SetZero()
+	if err := unmarshal(parent, after.data); err != nil {
+		return false, err
+	}
+	return s.walk(v, donor), nil
+}
+
+// reviseList makes each item from the donor's in the same place, and those past
+// the donor's end from the item before.
+func (s *sharer) reviseList(v, donor reflect.Value, fields layout, before, after run) (equal bool, err error) {
+	v.Set(reflect.MakeSlice(v.Type(), after.count, after.count))
+	equal = v.Len() == donor.Len()
+	var (
+		like reflect.Value
+		was  []byte
+	)
+	for i := range v.Len() {
+		item, now, same := v.Index(i), after.next(), false
+		if i < donor.Len() {
+			like, was = donor.Index(i), before.next()
+		}
+		if like.IsValid() {
+			item.Set(like)
+			same, err = s.revise(item, like, fields, was, now)
+		} else if err = unmarshal(item, now); err == nil {
+			s.walk(item, item)
+		}
+		if err != nil {
+			return false, err
+		}
+		equal, like, was = equal && same, item, now
+	}
+	return equal, nil
+}
+
+// unmarshal adds the fields in data to a struct.
+func unmarshal(v reflect.Value, data []byte) error {
+	return v.Addr().Interface().(Message).Unmarshal(data)
+}
+
+// run is the occurrences of one field that follow each other, with their tags.
+type run struct {
+	data      []byte
+	count     int
+	delimited bool // each has a length, as messages do
+}
+
+// firstNumber returns one past all valid numbers if data starts with no field.
+func firstNumber(data []byte) protowire.Number {
+	if number, _, size := protowire.ConsumeTag(data); size > 0 {
+		return number
+	}
+	return protowire.MaxValidNumber + 1
+}
+
+// cutRun takes the run of a field, which may be empty, off the start of data.
+func cutRun(data []byte, number protowire.Number) (r run, rest []byte) {
+	r.delimited = true
+	for rest = data; len(rest) > 0; r.count++ {
+		found, wireType, tagSize := protowire.ConsumeTag(rest)
+		if tagSize < 0 || found != number {
+			break
+		}
+		size := protowire.ConsumeFieldValue(found, wireType, rest[tagSize:])
+		if size < 0 {
+			break
+		}
+		r.delimited, rest = r.delimited && wireType == protowire.BytesType, rest[tagSize+size:]
+	}
+	r.data = data[:len(data)-len(rest)]
+	return r, rest
+}
+
+// next takes the content of the first occurrence off a delimited run.
+func (r *run) next() []byte {
+	_, _, tagSize := protowire.ConsumeTag(r.data)
+	content, size := protowire.ConsumeBytes(r.data[tagSize:])
+	r.data = r.data[tagSize+size:]
+	return content
+}
+
+// layout holds a struct's fields by protobuf number.
+type layout []*field
+
+type field struct {
+	index int
+	// layout is that of the struct which the field is, points to or lists.
+	layout func() layout
+}
+
+var layouts sync.Map // of layout, by reflect.Type
+
+// layoutOf returns nil for a type that has to be decoded as a whole: one that is
+// no message, or whose fields are not its encoding, such as a time or a quantity.
+func layoutOf(t reflect.Type) layout {
+	known, ok := layouts.Load(t)
+	if !ok {
+		known, _ = layouts.LoadOrStore(t, readLayout(t))
+	}
+	return known.(layout)
+}
+
+func readLayout(t reflect.Type) (fields layout) {
+	if t.Kind() != reflect.Struct || t == fieldSetType.Elem() || !reflect.PointerTo(t).Implements(reflect.TypeFor[Message]()) {
+		return nil
+	}
+	for f := range t.Fields() {
+		_, tag, _ := strings.Cut(f.Tag.Get("protobuf"), ",")
+		tag, _, _ = strings.Cut(tag, ",")
+		number, err := strconv.Atoi(tag)
+		if err != nil && f.Type == reflect.TypeFor[metav1.TypeMeta]() {
+			continue
+		} else if err != nil {
+			return nil
+		}
+		nested := f.Type
+		if nested.Kind() == reflect.Pointer || nested.Kind() == reflect.Slice {
+			nested = nested.Elem()
+		}
+		fields = append(fields, make(layout, max(0, number+1-len(fields)))...)
+		fields[number] = &field{index: f.Index[0], layout: sync.OnceValue(func() layout { return layoutOf(nested) })}
+	}
+	return fields
+}
