@@ -27,8 +27,11 @@ func (r *Registry) As(user user.Info, manager string) *Client {
 	return &Client{registry: r, user: user, manager: manager}
 }
 
-// request fails for an object whose definition has been deleted.
-func (c *Client) request(object store.Object, subresource string) (Request, error) {
+// request yields to users. It fails for an object whose definition has been deleted.
+func (c *Client) request(ctx context.Context, object store.Object, subresource string) (Request, error) {
+	if err := c.registry.Yield(ctx); err != nil {
+		return Request{}, err
+	}
 	kind := c.registry.Kinds().Of(object)
 	if kind == nil {
 		return Request{}, apierrors.NewNotFound(schema.GroupResource{}, object.GetName())
@@ -39,7 +42,7 @@ func (c *Client) request(object store.Object, subresource string) (Request, erro
 // Create stores a new object. It leaves its argument unchanged, so that may
 // point into stored objects.
 func Create[T store.Object](ctx context.Context, c *Client, object T) (T, error) {
-	request, err := c.request(object, "")
+	request, err := c.request(ctx, object, "")
 	if err != nil {
 		return typed[T](nil, err)
 	}
@@ -79,7 +82,7 @@ func Amend[T store.Object](ctx context.Context, c *Client, stored T, subresource
 }
 
 func (c *Client) update(ctx context.Context, stored store.Object, subresource string, edit Edit) (store.Object, error) {
-	request, err := c.request(stored, subresource)
+	request, err := c.request(ctx, stored, subresource)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +94,7 @@ func (c *Client) Delete(ctx context.Context, stored store.Object, options metav1
 	preconditions := ptr.Deref(options.Preconditions, metav1.Preconditions{})
 	preconditions.UID = ptr.To(stored.GetUID())
 	options.Preconditions = &preconditions
-	request, err := c.request(stored, "")
+	request, err := c.request(ctx, stored, "")
 	if err == nil {
 		_, _, err = c.registry.Delete(ctx, request, options)
 	}
@@ -100,7 +103,7 @@ func (c *Client) Delete(ctx context.Context, stored store.Object, options metav1
 
 // Bind assigns a stored pod to a node.
 func (c *Client) Bind(ctx context.Context, pod *corev1.Pod, node string) error {
-	request, err := c.request(pod, "")
+	request, err := c.request(ctx, pod, "")
 	if err != nil {
 		return err
 	}

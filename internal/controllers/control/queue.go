@@ -115,6 +115,9 @@ func (q *queue[K]) pass(ctx context.Context, key K) (again time.Time, err error)
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
+	if err := q.manager.registry.Yield(ctx); err != nil {
+		return Never, err
+	}
 	s := q.manager.registry.Store()
 	return q.Reconcile(ctx, &Pass{View: q.manager.view(s.Snapshot()), Client: q.client, Events: q.events, store: s}, key)
 }
