@@ -25,7 +25,7 @@ import (
 const maxNodes = 1024
 
 // runNodes runs the nodes' agents until the test is cleaned up.
-func runNodes(t testing.TB, c *cluster.Cluster, s settings, log *slog.Logger) error {
+func runNodes(t testing.TB, c *cluster.Cluster, s settings, log *slog.Logger) {
 	ctx, stop := context.WithCancel(context.WithoutCancel(t.Context()))
 	var agents errgroup.Group
 	t.Cleanup(func() {
@@ -39,23 +39,11 @@ func runNodes(t testing.TB, c *cluster.Cluster, s settings, log *slog.Logger) er
 	if s.fate != nil {
 		script = func(pod *corev1.Pod) []string { return s.fate(pod.DeepCopy()).command() }
 	}
+	simulator := node.NewSimulator(script, log)
 	for i := range s.nodes {
-		name := fmt.Sprintf("node-%d", i+1)
-		api, err := c.ClientConfig(node.AgentUser(name), node.AgentGroup)
-		if err != nil {
-			return err
-		}
-		simulated, err := node.Simulation{Name: name, API: api, Script: script, Log: log}.Agent()
-		if err != nil {
-			return err
-		}
-		stopServing := c.ServeNode(name, simulated.Handler())
-		agents.Go(func() error {
-			defer stopServing()
-			return simulated.Run(ctx)
-		})
+		like := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("node-%d", i+1)}}
+		agents.Go(func() error { return simulator.Run(ctx, c, like) })
 	}
-	return nil
 }
 
 // awaitNodes returns once every node can take pods.

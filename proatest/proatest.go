@@ -83,9 +83,7 @@ func start(t testing.TB, s settings) (*rest.Config, error) {
 			t.Errorf("proatest: %v", err)
 		}
 	})
-	if err := runNodes(t, c, s, log); err != nil {
-		return nil, err
-	}
+	runNodes(t, c, s, log)
 
 	config, err := c.ClientConfig(cluster.Admin, user.SystemPrivilegedGroup)
 	if err != nil {

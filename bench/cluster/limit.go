@@ -14,6 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+// maxAddresses is the most that an Endpoints object lists.
+const maxAddresses = 1000
+
 var errNoZones = errors.New("-spread is only for density: simulated nodes have no zones")
 
 func limit(ctx context.Context, s *server, o options) ([]figure, error) {
@@ -29,7 +32,10 @@ func limit(ctx context.Context, s *server, o options) ([]figure, error) {
 		if err := s.createServices(ctx, o); err != nil {
 			return err
 		}
-		return s.deploy(ctx, o)
+		if err := s.deploy(ctx, o); err != nil {
+			return err
+		}
+		return s.awaitEndpoints(ctx, o)
 	})
 	if stop(); err != nil {
 		return nil, err
@@ -70,10 +76,23 @@ func (s *server) createServices(ctx context.Context, o options) error {
 	return each(ctx, o.services, o.writers, func(ctx context.Context, i int) error {
 		deployment := i % o.deployments()
 		_, err := s.client.CoreV1().Services(o.namespaceOf(deployment)).Create(ctx, &corev1.Service{
-			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("service-", i)},
+			ObjectMeta: metav1.ObjectMeta{Name: serviceName(i)},
 			Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": appName(deployment)}, Ports: []corev1.ServicePort{{Port: 80}}},
 		}, metav1.CreateOptions{})
 		return err
+	})
+}
+
+func serviceName(i int) string { return fmt.Sprint("service-", i) }
+
+// awaitEndpoints waits until each Service lists all of its pods as ready.
+func (s *server) awaitEndpoints(ctx context.Context, o options) error {
+	return each(ctx, o.services, 1, func(ctx context.Context, i int) error {
+		d := o.deployment(i % o.deployments())
+		return await(ctx, func() bool {
+			e, err := s.client.CoreV1().Endpoints(d.Namespace).Get(ctx, serviceName(i), metav1.GetOptions{})
+			return err == nil && len(e.Subsets) == 1 && len(e.Subsets[0].Addresses) == min(int(*d.Spec.Replicas), maxAddresses)
+		})
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/proa-project/proa/bench/rig"
@@ -100,7 +101,7 @@ func (s *server) connect(ctx context.Context, kubeconfig string) error {
 		if err != nil {
 			return false
 		}
-		config.ContentType, config.QPS = runtime.ContentTypeProtobuf, -1
+		config.ContentType, config.QPS, config.WarningHandler = runtime.ContentTypeProtobuf, -1, rest.NoWarnings{}
 		if s.client, err = kubernetes.NewForConfig(config); err != nil {
 			return false
 		}

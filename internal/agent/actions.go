@@ -154,8 +154,10 @@ func (w *worker) writeStatus(ctx context.Context, pod *corev1.Pod) (*corev1.Pod,
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	sent := *pod
+	sent.ManagedFields = nil // the server keeps its own
 	// Encoding writes to the object, whose parts other actions are reading.
-	stored, err := w.agent.config.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod.DeepCopy(), metav1.UpdateOptions{})
+	stored, err := w.agent.config.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, sent.DeepCopy(), metav1.UpdateOptions{})
 	if err != nil {
 		return nil, err
 	}

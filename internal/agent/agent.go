@@ -50,7 +50,13 @@ var declaredFeatures = []string{
 type Config struct {
 	NodeName string
 	// Client acts as system:node:NAME. NewClient makes a suitable one.
-	Client  Client
+	Client Client
+	// FollowPods, if set, takes the place of the list and watch of the node's pods.
+	// The agent does not change what it is given.
+	FollowPods func(ctx context.Context, node string, replace func([]*corev1.Pod), change func(pod *corev1.Pod, gone bool))
+	// Repeats, if set, is shared with other nodes.
+	Repeats *events.Repeats
+
 	Runtime runtime.Runtime
 	// Dir holds the pods' volumes and files. The agent mounts under it, and the
 	// mounts outlive the agent as its containers do.
@@ -188,7 +194,7 @@ func newAgent(config Config, h podHost) (*Agent, error) {
 	a := &Agent{
 		config: config, host: h, node: lifecycle.Node{Runtime: rt.Name, Handlers: rt.Handlers, Drains: config.Drain != nil},
 		workers: map[types.UID]*worker{}, ledger: admit.NewLedger(sysctls), deferred: map[types.UID]*worker{},
-		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Clock, config.Log),
+		events: events.NewRecorder(config.Client.CoreV1(), config.NodeName, config.Repeats, config.Clock, config.Log),
 		reporter: node.NewReporter(node.Description{
 			Name: config.NodeName, Labels: config.Labels, Taints: config.Taints, Cloud: config.Cloud,
 			Addresses: config.Addresses, Port: config.Port,
@@ -233,8 +239,7 @@ func (a *Agent) Run(ctx context.Context) error {
 			mirror.Run[corev1.Node](ctx, a.config.Log, a.config.Client.CoreV1().Nodes(), self, nodeSink{a})
 		})
 	}
-	selector := fields.OneTermEqualSelector("spec.nodeName", a.config.NodeName).String()
-	mirror.Run[corev1.Pod](ctx, a.config.Log, a.config.Client.CoreV1().Pods(corev1.NamespaceAll), selector, &podSink{ctx, a, leftovers})
+	a.followPods(ctx, leftovers)
 
 	background.Wait()
 	a.stopWorkers()

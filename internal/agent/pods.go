@@ -8,8 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/agent/mirror"
 	"github.com/proa-project/proa/internal/agent/static"
 	"github.com/proa-project/proa/internal/runtime"
 )
@@ -23,19 +25,28 @@ type podSink struct {
 	leftovers map[types.UID]*corev1.Pod
 }
 
-func (s *podSink) Set(pod *corev1.Pod) {
-	if static.IsMirror(pod) {
-		s.agent.mirrors.Set(pod)
-	} else {
-		s.agent.deliver(s.ctx, s.arrival(pod, false))
+// followPods returns when ctx ends.
+func (a *Agent) followPods(ctx context.Context, leftovers map[types.UID]*corev1.Pod) {
+	sink := &podSink{ctx, a, leftovers}
+	if follow := a.config.FollowPods; follow != nil {
+		follow(ctx, a.config.NodeName, sink.Replace, sink.change)
+		return
 	}
+	selector := fields.OneTermEqualSelector("spec.nodeName", a.config.NodeName).String()
+	mirror.Run[corev1.Pod](ctx, a.config.Log, a.config.Client.CoreV1().Pods(corev1.NamespaceAll), selector, sink)
 }
 
-func (s *podSink) Delete(pod *corev1.Pod) {
-	if static.IsMirror(pod) {
+func (s *podSink) Set(pod *corev1.Pod)    { s.change(pod, false) }
+func (s *podSink) Delete(pod *corev1.Pod) { s.change(pod, true) }
+
+func (s *podSink) change(pod *corev1.Pod, gone bool) {
+	switch {
+	case !static.IsMirror(pod):
+		s.agent.deliver(s.ctx, s.arrival(pod, gone))
+	case gone:
 		s.agent.mirrors.Delete(pod)
-	} else {
-		s.agent.deliver(s.ctx, s.arrival(pod, true))
+	default:
+		s.agent.mirrors.Set(pod)
 	}
 }
 

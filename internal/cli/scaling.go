@@ -3,7 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
-	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -16,8 +16,9 @@ import (
 func registerScaling(flags *pflag.FlagSet, config *cluster.Config) {
 	s := &config.Scaling
 	s.DownscaleStabilization = new(cluster.DefaultDownscaleStabilization)
+	simulator := sync.OnceValue(func() *node.Simulator { return node.NewSimulator(nil, config.Log) })
 	s.Simulate = func(ctx context.Context, c *cluster.Cluster, like *corev1.Node) error {
-		return runPooled(ctx, c, like, config.Log)
+		return simulator().Run(ctx, c, like)
 	}
 	flags.StringVar(&s.PoolsFile, "node-pools", "", "add and remove the nodes of the pools in `FILE`, as pods need them")
 	flags.Var(single(&s.SyncPeriod, durationOfAtLeast(time.Second)), "horizontal-pod-autoscaler-sync-period",
@@ -34,20 +35,4 @@ func durationOfAtLeast(least time.Duration) func(string) (time.Duration, error) 
 		}
 		return d, err
 	}
-}
-
-func runPooled(ctx context.Context, c *cluster.Cluster, like *corev1.Node, log *slog.Logger) error {
-	api, err := c.ClientConfig(node.AgentUser(like.Name), node.AgentGroup)
-	if err != nil {
-		return err
-	}
-	agent, err := node.Simulation{
-		Name: like.Name, API: api, Cluster: c.Settings(), Log: log,
-		Labels: like.Labels, Taints: like.Spec.Taints, Capacity: like.Status.Capacity,
-	}.Agent()
-	if err != nil {
-		return err
-	}
-	defer c.ServeNode(like.Name, agent.Handler())()
-	return agent.Run(ctx)
 }

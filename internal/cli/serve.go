@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/netip"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/proa-project/proa/internal/cluster"
@@ -92,13 +93,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 	return errors.Join(err, p.nodes.Wait(), p.cluster.Close())
 }
 
-// A runner is a real or a simulated node.
-type runner interface {
-	Run(context.Context) error
-	Handler() http.Handler
-}
-
-func (p *process) run(ctx context.Context, name string, n runner) error {
+func (p *process) run(ctx context.Context, name string, n *node.Node) error {
 	defer p.cluster.ServeNode(name, n.Handler())()
 	if err := n.Run(ctx); err != nil {
 		return fmt.Errorf("node %s: %w", name, err)
@@ -107,17 +102,10 @@ func (p *process) run(ctx context.Context, name string, n runner) error {
 }
 
 func (p *process) simulate(ctx context.Context, count int) error {
+	simulator := node.NewSimulator(nil, p.log)
 	for i := 1; i <= count && ctx.Err() == nil; i++ {
-		name := fmt.Sprintf("simulated-%d", i)
-		api, err := p.cluster.ClientConfig(node.AgentUser(name), node.AgentGroup)
-		if err != nil {
-			return err
-		}
-		simulated, err := node.Simulation{Name: name, API: api, Cluster: p.cluster.Settings(), Log: p.log}.Agent()
-		if err != nil {
-			return err
-		}
-		p.nodes.Go(func() error { return p.run(ctx, name, simulated) })
+		like := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("simulated-%d", i)}}
+		p.nodes.Go(func() error { return simulator.Run(ctx, p.cluster, like) })
 	}
 	return ctx.Err()
 }

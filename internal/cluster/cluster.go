@@ -98,6 +98,7 @@ type Cluster struct {
 	server     *http.Server
 	address    netip.AddrPort // that the server listens on
 	nodes      *localNodes
+	listing    chan struct{} // holds a token while a node in this process is given its pods
 	tunnels    tunnel.Hub
 	aggregator *aggregation.Aggregator
 	scaling    scaling
@@ -137,7 +138,7 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{config: config, nodes: newLocalNodes(config.Log)}
+	c := &Cluster{config: config, nodes: newLocalNodes(config.Log), listing: make(chan struct{}, 1)}
 	if config.Dial == nil {
 		c.config.Dial = c.dialPod
 	}

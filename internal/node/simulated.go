@@ -1,44 +1,65 @@
 package node
 
 import (
+	"context"
+	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/agent/events"
 	agentnode "github.com/proa-project/proa/internal/agent/node"
 	"github.com/proa-project/proa/internal/join"
 	"github.com/proa-project/proa/internal/version"
 )
 
-// Simulation describes a node that runs no containers. It needs no privileges,
-// no folder and no network.
-type Simulation struct {
-	Name string
-	// API acts as AgentUser in AgentGroup.
-	API     *rest.Config
-	Cluster join.Settings
-	// Script, if set, decides what pods do.
-	Script agent.Script
+// rememberedEvents is how many events all of a simulator's nodes can count a repeat on.
+const rememberedEvents = 8192
 
-	Labels   map[string]string
-	Taints   []corev1.Taint
-	Capacity corev1.ResourceList
-	Log      *slog.Logger
+// ControlPlane is a server in the same process. Package cluster documents its methods.
+type ControlPlane interface {
+	Settings() join.Settings
+	DirectConfig(user string, groups ...string) *rest.Config
+	FollowPods(ctx context.Context, node string, replace func([]*corev1.Pod), change func(pod *corev1.Pod, gone bool))
+	ServeNode(name string, agent http.Handler) (stop func())
 }
 
-// Agent returns the node's agent.
-func (s Simulation) Agent() (*agent.Agent, error) {
-	client, err := agent.NewClient(s.API)
+// Simulator runs nodes that run no containers. They need no privileges, no folder and no network.
+type Simulator struct {
+	script  agent.Script
+	log     *slog.Logger
+	repeats *events.Repeats
+}
+
+// NewSimulator returns a simulator whose pods do what a script, if not nil, says.
+func NewSimulator(script agent.Script, log *slog.Logger) *Simulator {
+	return &Simulator{script: script, log: log, repeats: events.NewRepeats(rememberedEvents, clock.RealClock{})}
+}
+
+// Run runs a node with the name, labels, taints and capacity of like, until ctx ends.
+func (s *Simulator) Run(ctx context.Context, server ControlPlane, like *corev1.Node) error {
+	client, err := agent.NewClient(server.DirectConfig(AgentUser(like.Name), AgentGroup))
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("node %s: %w", like.Name, err)
 	}
-	return agent.NewScripted(agent.Config{
-		NodeName: s.Name, Client: client, Addresses: []netip.Addr{loopback}, Version: version.Git, Log: s.Log,
-		Labels: s.Labels, Taints: s.Taints, Capacity: s.Capacity, Cloud: agentnode.Cloud{External: s.Cluster.ExternalCloud},
-	}, s.Script)
+	simulated, err := agent.NewScripted(agent.Config{
+		NodeName: like.Name, Client: client, FollowPods: server.FollowPods, Repeats: s.repeats,
+		Addresses: []netip.Addr{loopback}, Version: version.Git, Log: s.log,
+		Labels: like.Labels, Taints: like.Spec.Taints, Capacity: like.Status.Capacity, Cloud: agentnode.Cloud{External: server.Settings().ExternalCloud},
+	}, s.script)
+	if err == nil {
+		defer server.ServeNode(like.Name, simulated.Handler())()
+		err = simulated.Run(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("node %s: %w", like.Name, err)
+	}
+	return nil
 }
 
 // loopback is the address of a node that has no other.

@@ -33,12 +33,12 @@ const (
 // goroutine only while it has events to send, which matters to a process with
 // thousands of nodes.
 type Recorder struct {
-	client     typedcorev1.EventsGetter
-	node       string
-	clock      clock.PassiveClock
-	log        *slog.Logger
-	correlator *record.EventCorrelator
-	sender     sync.WaitGroup
+	client  typedcorev1.EventsGetter
+	node    string
+	clock   clock.PassiveClock
+	log     *slog.Logger
+	repeats *Repeats
+	sender  sync.WaitGroup
 
 	mu      sync.Mutex // guards the fields below
 	queue   []*corev1.Event
@@ -46,12 +46,20 @@ type Recorder struct {
 	serial  int64 // keeps names apart when the clock stands still
 }
 
-// NewRecorder returns a recorder for the named node.
-func NewRecorder(client typedcorev1.EventsGetter, node string, clock clock.PassiveClock, log *slog.Logger) *Recorder {
-	return &Recorder{
-		client: client, node: node, clock: clock, log: log,
-		correlator: record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{LRUCacheSize: remembered, Clock: clock}),
+// Repeats remembers the latest events, to count repeats on. Nodes may share one.
+type Repeats = record.EventCorrelator
+
+// NewRepeats returns a memory of so many events.
+func NewRepeats(size int, clock clock.PassiveClock) *Repeats {
+	return record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{LRUCacheSize: size, Clock: clock})
+}
+
+// NewRecorder returns a recorder for the named node. Without repeats it has its own.
+func NewRecorder(client typedcorev1.EventsGetter, node string, repeats *Repeats, clock clock.PassiveClock, log *slog.Logger) *Recorder {
+	if repeats == nil {
+		repeats = NewRepeats(remembered, clock)
 	}
+	return &Recorder{client: client, node: node, clock: clock, log: log, repeats: repeats}
 }
 
 // Record queues an event without blocking. ctx must last as long as the recorder.
@@ -107,7 +115,7 @@ func (r *Recorder) next() *corev1.Event {
 }
 
 func (r *Recorder) send(ctx context.Context, event *corev1.Event) error {
-	result, err := r.correlator.EventCorrelate(event)
+	result, err := r.repeats.EventCorrelate(event)
 	if err != nil || result.Skip {
 		return err
 	}

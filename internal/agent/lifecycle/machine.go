@@ -86,15 +86,18 @@ func New(node Node, pod *corev1.Pod, observed runtime.Pod, now time.Time) *Machi
 }
 
 // SetPod gives the machine another version of its pod. An older one is ignored.
+// The same one takes the place of the machine's copy, as the caller keeps it anyway.
 func (m *Machine) SetPod(pod *corev1.Pod) {
-	if order, err := resourceversion.CompareResourceVersion(pod.ResourceVersion, m.pod.ResourceVersion); err == nil && order <= 0 {
+	order, err := resourceversion.CompareResourceVersion(pod.ResourceVersion, m.pod.ResourceVersion)
+	if err == nil && order < 0 {
 		return
 	}
 	if !maps.Equal(pod.Labels, m.pod.Labels) || !maps.Equal(pod.Annotations, m.pod.Annotations) {
 		m.VolumesChanged()
 	}
-	m.pod = pod
-	delete(m.retries, Task{Kind: WriteStatus}) // this is what a conflict waits for
+	if m.pod = pod; err != nil || order > 0 {
+		delete(m.retries, Task{Kind: WriteStatus}) // this is what a conflict waits for
+	}
 	m.setAllocated(withResources(pod, m.allocated))
 }
 

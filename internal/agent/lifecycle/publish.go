@@ -26,7 +26,12 @@ func (m *Machine) publish() {
 	if m.ending != nil && m.ending.gone || m.flying(Task{Kind: WriteStatus}) {
 		return
 	}
-	r, status := &m.report, m.Status()
+	r := &m.report
+	waits := func() bool { return m.anyFlying(Kind.transient) && !m.reached(r.since.Add(statusDelay)) }
+	if !r.since.IsZero() && waits() {
+		return
+	}
+	status := m.Status()
 	if equality.Semantic.DeepEqual(&status, &m.pod.Status) ||
 		r.sent != nil && r.version == m.pod.ResourceVersion && equality.Semantic.DeepEqual(&status, r.sent) {
 		r.since = time.Time{}
@@ -35,7 +40,7 @@ func (m *Machine) publish() {
 	if r.since.IsZero() {
 		r.since = m.now
 	}
-	if m.anyFlying(Kind.transient) && !m.reached(r.since.Add(statusDelay)) {
+	if waits() {
 		return
 	}
 	pod := *m.pod
@@ -56,5 +61,7 @@ func (m *Machine) statusWritten(sent *corev1.Pod, result Result) {
 	if !equality.Semantic.DeepEqual(&sent.Status, &result.Pod.Status) {
 		m.report = report{sent: &sent.Status, version: result.Pod.ResourceVersion}
 	}
-	m.SetPod(result.Pod)
+	if version := result.Pod.ResourceVersion; version == "" || version != m.pod.ResourceVersion {
+		m.SetPod(result.Pod)
+	}
 }

@@ -28,6 +28,9 @@ type Authenticator struct {
 // Authenticate returns a request's user. A request without credentials is
 // anonymous, but one with bad credentials is an error.
 func (a *Authenticator) Authenticate(r *http.Request) (user.Info, error) {
+	if who, ok := r.Context().Value(userKey{}).(user.Info); ok {
+		return who, nil
+	}
 	var certificateErr error
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		var who user.Info
@@ -43,6 +46,14 @@ func (a *Authenticator) Authenticate(r *http.Request) (user.Info, error) {
 		return nil, certificateErr
 	}
 	return &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}, nil
+}
+
+type userKey struct{}
+
+// WithUser returns a context whose requests need no credentials. It is for calls
+// within the process, as nothing that comes from a network can bring a context.
+func WithUser(ctx context.Context, who user.Info) context.Context {
+	return context.WithValue(ctx, userKey{}, who)
 }
 
 // VerifyToken returns a bearer token's user, and which of the audiences it is
