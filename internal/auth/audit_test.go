@@ -22,15 +22,16 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 const policyHead = "---\n# A comment.\n---\napiVersion: audit.k8s.io/v1\nkind: Policy\n"
 
 func readEvents(path string) (events []auditv1.Event) {
-	for line := range bytes.Lines(must(os.ReadFile(path))) {
+	for line := range bytes.Lines(must.Have(os.ReadFile(path))) {
 		if bytes.HasSuffix(line, []byte("\n")) { // else it is being written
 			var event auditv1.Event
-			check(json.Unmarshal(line, &event))
+			must.Succeed(json.Unmarshal(line, &event))
 			events = append(events, event)
 		}
 	}
@@ -67,22 +68,22 @@ rules:
 - {level: RequestResponse, omitStages: [RequestReceived]}
 `)}})
 	core := c.Client.CoreV1()
-	must(c.Client.Discovery().ServerVersion())
-	must(core.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: named("paint"), Data: map[string]string{"colour": "red"}}, create))
-	must(core.ConfigMaps("default").Patch(ctx, "paint", types.MergePatchType, []byte(`{"data": {"colour": "red"}}`), metav1.PatchOptions{}))
-	must(core.ConfigMaps("default").Watch(ctx, metav1.ListOptions{})).Stop()
+	must.Have(c.Client.Discovery().ServerVersion())
+	must.Have(core.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: named("paint"), Data: map[string]string{"colour": "red"}}, create))
+	must.Have(core.ConfigMaps("default").Patch(ctx, "paint", types.MergePatchType, []byte(`{"data": {"colour": "red"}}`), metav1.PatchOptions{}))
+	must.Have(core.ConfigMaps("default").Watch(ctx, metav1.ListOptions{})).Stop()
 	impersonating := rest.CopyConfig(c.Config)
 	impersonating.Impersonate.UserName = "bob"
 	_ = kubernetes.NewForConfigOrDie(impersonating).CoreV1().ConfigMaps("default").Delete(ctx, "paint", metav1.DeleteOptions{})
 	_, _ = whoIs(t, bearing(c, "swordfish"))
 
-	must(core.Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: named("db"), StringData: map[string]string{"password": "swordfish"}}, create))
+	must.Have(core.Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: named("db"), StringData: map[string]string{"password": "swordfish"}}, create))
 	_, _ = core.Secrets("default").Patch(ctx, "db", types.MergePatchType, []byte(`{"data": "swordfish"}`), metav1.PatchOptions{})
-	must(core.ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: named("ci")}, create))
-	token := must(core.ServiceAccounts("default").CreateToken(ctx, "ci", &authenticationv1.TokenRequest{}, create)).Status.Token
-	must(c.Client.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, create))
+	must.Have(core.ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: named("ci")}, create))
+	token := must.Have(core.ServiceAccounts("default").CreateToken(ctx, "ci", &authenticationv1.TokenRequest{}, create)).Status.Token
+	must.Have(c.Client.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, create))
 
-	response, err := must(rest.HTTPClientFor(c.Config)).Do(must(http.NewRequestWithContext(ctx, http.MethodGet, c.URL()+"/api", nil)))
+	response, err := must.Have(rest.HTTPClientFor(c.Config)).Do(must.Have(http.NewRequestWithContext(ctx, http.MethodGet, c.URL()+"/api", nil)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -107,7 +108,7 @@ rules:
 		return slices.ContainsFunc(readEvents(path), func(e auditv1.Event) bool { return string(e.AuditID) == response.Header.Get("Audit-Id") })
 	})
 	for _, unwanted := range []string{"swordfish", base64.StdEncoding.EncodeToString([]byte("swordfish")), token, "managedFields", "/version"} {
-		if bytes.Contains(must(os.ReadFile(path)), []byte(unwanted)) {
+		if bytes.Contains(must.Have(os.ReadFile(path)), []byte(unwanted)) {
 			t.Errorf("the log has %q", unwanted)
 		}
 	}
@@ -121,12 +122,12 @@ func TestAuditRotation(t *testing.T) {
 	}})
 	for i := range 6 { // one fills a file
 		large := &corev1.ConfigMap{ObjectMeta: named(fmt.Sprint("large-", i)), Data: map[string]string{"text": strings.Repeat("x", 600<<10)}}
-		must(c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), large, create))
+		must.Have(c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), large, create))
 	}
-	check(c.Close())
-	files := must(filepath.Glob(filepath.Join(dir, "*")))
+	must.Succeed(c.Close())
+	files := must.Have(filepath.Glob(filepath.Join(dir, "*")))
 	for _, file := range files {
-		if size := must(os.Stat(file)).Size(); len(files) != 3 || size > 1<<20 || len(readEvents(file)) == 0 {
+		if size := must.Have(os.Stat(file)).Size(); len(files) != 3 || size > 1<<20 || len(readEvents(file)) == 0 {
 			t.Errorf("of %d files, %s has %d bytes", len(files), file, size)
 		}
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 type csr = certificatesv1.CertificateSigningRequest
@@ -33,16 +34,16 @@ type ask struct {
 	hosts               []string
 }
 
-var requestKey = must(keyutil.MakeEllipticPrivateKeyPEM())
+var requestKey = must.Have(keyutil.MakeEllipticPrivateKeyPEM())
 
 func (a ask) submit(t *testing.T, client kubernetes.Interface) *csr {
 	subject := &pkix.Name{CommonName: a.user, Organization: strings.Fields(a.group)}
-	return must(client.CertificatesV1().CertificateSigningRequests().Create(t.Context(), &csr{
+	return must.Have(client.CertificatesV1().CertificateSigningRequests().Create(t.Context(), &csr{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "csr-"},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			SignerName: "kubernetes.io/" + a.signer, ExpirationSeconds: new(int32(7200)),
 			Usages:  []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, a.usage},
-			Request: must(cert.MakeCSR(must(keyutil.ParsePrivateKeyPEM(requestKey)), subject, a.hosts, nil)),
+			Request: must.Have(cert.MakeCSR(must.Have(keyutil.ParsePrivateKeyPEM(requestKey)), subject, a.hosts, nil)),
 		},
 	}, create))
 }
@@ -50,7 +51,7 @@ func (a ask) submit(t *testing.T, client kubernetes.Interface) *csr {
 // settled waits until a request is issued or has failed.
 func settled(t *testing.T, c *clustertest.Cluster, request *csr) *csr {
 	await(t, "the signer", func() bool {
-		request = must(c.Client.CertificatesV1().CertificateSigningRequests().Get(t.Context(), request.Name, get))
+		request = must.Have(c.Client.CertificatesV1().CertificateSigningRequests().Get(t.Context(), request.Name, get))
 		return len(request.Status.Certificate) > 0 || len(request.Status.Conditions) > 1
 	})
 	return request
@@ -75,7 +76,7 @@ func TestSigners(t *testing.T) {
 		request := test.submit(t, c.Client)
 		request.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue}}
 		request.ResourceVersion = "" // an administrator's node requests are approved by themselves too
-		must(c.Client.CertificatesV1().CertificateSigningRequests().UpdateApproval(t.Context(), request.Name, request, update))
+		must.Have(c.Client.CertificatesV1().CertificateSigningRequests().UpdateApproval(t.Context(), request.Name, request, update))
 		status := settled(t, c, request).Status
 		if test.refusal != "" {
 			if len(status.Certificate) > 0 || !strings.Contains(status.Conditions[1].Message, test.refusal) {
@@ -83,7 +84,7 @@ func TestSigners(t *testing.T) {
 			}
 			continue
 		}
-		leaf := must(cert.ParseCertsPEM(status.Certificate))[0]
+		leaf := must.Have(cert.ParseCertsPEM(status.Certificate))[0]
 		if lifetime := leaf.NotAfter.Sub(leaf.NotBefore); lifetime.Round(time.Minute) != 125*time.Minute || leaf.IsCA || !slices.Equal(leaf.DNSNames, test.hosts) {
 			t.Errorf("%v got a certificate for %v that lasts %v", test.ask, leaf.DNSNames, lifetime)
 		}
@@ -121,12 +122,12 @@ func TestApprovalAndCleanUp(t *testing.T) {
 	remain := func(n int) func() bool {
 		return func() bool {
 			clock.Step(time.Second) // a timer may have been set just after the last step
-			return len(must(requests.List(t.Context(), metav1.ListOptions{})).Items) == n
+			return len(must.Have(requests.List(t.Context(), metav1.ListOptions{})).Items) == n
 		}
 	}
 	clock.Step(time.Hour)
 	await(t, "the issued requests to go", remain(1))
-	if status := must(requests.Get(t.Context(), foreign.Name, get)).Status; len(status.Conditions) > 0 {
+	if status := must.Have(requests.Get(t.Context(), foreign.Name, get)).Status; len(status.Conditions) > 0 {
 		t.Errorf("a renewal for another's name got %v", status)
 	}
 	clock.Step(23 * time.Hour)
@@ -137,9 +138,9 @@ func TestServingCertificate(t *testing.T) {
 	clock := clocktesting.NewFakeClock(time.Now())
 	config := cluster.Config{DataDir: t.TempDir(), Clock: clock}
 	c := clustertest.StartWith(t, config)
-	roots := must(cert.NewPoolFromBytes(c.Config.CAData))
+	roots := must.Have(cert.NewPoolFromBytes(c.Config.CAData))
 	served := func(c *clustertest.Cluster) *x509.Certificate {
-		conn := must(tls.Dial("tcp", strings.TrimPrefix(c.URL(), "https://"), &tls.Config{RootCAs: roots, Time: clock.Now}))
+		conn := must.Have(tls.Dial("tcp", strings.TrimPrefix(c.URL(), "https://"), &tls.Config{RootCAs: roots, Time: clock.Now}))
 		defer conn.Close()
 		return conn.ConnectionState().PeerCertificates[0]
 	}
@@ -150,7 +151,7 @@ func TestServingCertificate(t *testing.T) {
 	if clock.Step(200 * 24 * time.Hour); !served(c).NotAfter.After(first.NotAfter) {
 		t.Error("the certificate was not renewed")
 	}
-	check(c.Close())
+	must.Succeed(c.Close())
 
 	if runtime.GOOS != "linux" {
 		t.Skip("loopback has only one address")

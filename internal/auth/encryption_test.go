@@ -15,6 +15,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/pebbledisk"
 )
@@ -30,9 +31,9 @@ func provider(kind, name string, fill byte) string {
 
 func wantStoredSecrets(t *testing.T, dir, header string, count int) {
 	t.Helper()
-	disk := must(pebbledisk.Open(filepath.Join(dir, "store"), slog.New(slog.DiscardHandler)))
+	disk := must.Have(pebbledisk.Open(filepath.Join(dir, "store"), slog.New(slog.DiscardHandler)))
 	defer disk.Close()
-	check(disk.Load("/registry/secrets/", func(record store.Record) error {
+	must.Succeed(disk.Load("/registry/secrets/", func(record store.Record) error {
 		if count--; !bytes.HasPrefix(record.Value, []byte(header)) {
 			t.Errorf("%s starts with %.30q, want %q", record.Key, record.Value, header)
 		}
@@ -58,20 +59,20 @@ func TestEncryptionAndRotation(t *testing.T) {
 		c := clustertest.StartWith(t, cluster.Config{DataDir: dir, EncryptionFile: step.file})
 		secrets := c.Client.CoreV1().Secrets("default")
 		for _, secret := range made {
-			if got := must(secrets.Get(t.Context(), secret.Name, get)); got.String() != secret.String() {
+			if got := must.Have(secrets.Get(t.Context(), secret.Name, get)); got.String() != secret.String() {
 				t.Errorf("%q: the Secret became %v", step.header, got)
 			}
 		}
-		made = append(made, must(secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: named(fmt.Sprint("s", i)), StringData: map[string]string{"p": password}}, create)))
+		made = append(made, must.Have(secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: named(fmt.Sprint("s", i)), StringData: map[string]string{"p": password}}, create)))
 		previous := revision
-		if revision = must(strconv.Atoi(made[i].ResourceVersion)); revision <= previous {
+		if revision = must.Have(strconv.Atoi(made[i].ResourceVersion)); revision <= previous {
 			t.Errorf("the revision went from %d to %d", previous, revision)
 		}
-		check(c.Close())
+		must.Succeed(c.Close())
 
 		if strings.HasPrefix(step.header, "k8s:enc:") {
-			for _, file := range must(filepath.Glob(filepath.Join(dir, "store", "*"))) {
-				if bytes.Contains(must(os.ReadFile(file)), []byte(password)) {
+			for _, file := range must.Have(filepath.Glob(filepath.Join(dir, "store", "*"))) {
+				if bytes.Contains(must.Have(os.ReadFile(file)), []byte(password)) {
 					t.Errorf("%q: %s holds the password", step.header, file)
 				}
 			}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,17 +29,6 @@ var (
 	create metav1.CreateOptions
 	update metav1.UpdateOptions
 )
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
@@ -53,7 +43,7 @@ func await(t *testing.T, what string, done func() bool) {
 // saved writes a file as a Windows editor would.
 func saved(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
-	check(os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o600))
+	must.Succeed(os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o600))
 	return path
 }
 
@@ -61,7 +51,7 @@ func wantRefusedStart(t *testing.T, config cluster.Config, want string) {
 	t.Helper()
 	started, err := cluster.Start(t.Context(), config)
 	if err == nil {
-		check(started.Close())
+		must.Succeed(started.Close())
 	}
 	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v, want one line with %q", err, want)
@@ -80,7 +70,7 @@ func bearing(c *clustertest.Cluster, token string) *rest.Config {
 }
 
 func bindGroup(t *testing.T, c *clustertest.Cluster, role, group string) {
-	must(c.Client.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
+	must.Have(c.Client.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role}, Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: group}},
 	}, create))

@@ -14,13 +14,14 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 // may asks about an access in the default namespace: "VERB RESOURCE[.GROUP] [NAME]".
 func may(t *testing.T, c *clustertest.Cluster, user, group, access string) bool {
 	words := append(strings.Fields(access), "")
 	target := schema.ParseGroupResource(words[1])
-	return must(c.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
+	return must.Have(c.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
 		Spec: authorizationv1.SubjectAccessReviewSpec{User: user, Groups: []string{group}, ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Namespace: "default", Verb: words[0], Group: target.Group, Resource: target.Resource, Name: words[2],
 		}},
@@ -40,7 +41,7 @@ func TestAggregatedRoles(t *testing.T) {
 			}
 		}
 	}
-	published := must(c.Client.CoreV1().ConfigMaps("kube-system").Get(t.Context(), "extension-apiserver-authentication", get))
+	published := must.Have(c.Client.CoreV1().ConfigMaps("kube-system").Get(t.Context(), "extension-apiserver-authentication", get))
 	if published.Data["client-ca-file"] != string(c.Config.CAData) {
 		t.Errorf("the published client CA is %q", published.Data)
 	}
@@ -50,35 +51,35 @@ func TestDefaultsAreRestoredAtStart(t *testing.T) {
 	ctx, config := t.Context(), cluster.Config{DataDir: t.TempDir()}
 	first := clustertest.StartWith(t, config)
 	roles, bindings := first.Client.RbacV1().ClusterRoles(), first.Client.RbacV1().ClusterRoleBindings()
-	untouched := must(roles.Get(ctx, "system:node", get))
+	untouched := must.Have(roles.Get(ctx, "system:node", get))
 
-	role := must(roles.Get(ctx, "system:monitoring", get))
+	role := must.Have(roles.Get(ctx, "system:monitoring", get))
 	wantRules := append([]rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/mine"}}}, role.Rules...)
 	role.Rules = wantRules[:1]
-	must(roles.Update(ctx, role, update))
+	must.Have(roles.Update(ctx, role, update))
 	emptied := map[string]string{"system:basic-user": "true", "system:monitoring": "false"}
 	for name, autoupdate := range emptied {
-		binding := must(bindings.Get(ctx, name, get))
+		binding := must.Have(bindings.Get(ctx, name, get))
 		binding.Subjects, binding.Annotations[rbacv1.AutoUpdateAnnotationKey] = nil, autoupdate
-		must(bindings.Update(ctx, binding, update))
+		must.Have(bindings.Update(ctx, binding, update))
 	}
-	check(bindings.Delete(ctx, "system:discovery", metav1.DeleteOptions{}))
-	must(bindings.Create(ctx, &rbacv1.ClusterRoleBinding{ObjectMeta: named("system:discovery"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "admin"}}, create))
-	check(first.Close())
+	must.Succeed(bindings.Delete(ctx, "system:discovery", metav1.DeleteOptions{}))
+	must.Have(bindings.Create(ctx, &rbacv1.ClusterRoleBinding{ObjectMeta: named("system:discovery"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "admin"}}, create))
+	must.Succeed(first.Close())
 
 	rbac := clustertest.StartWith(t, config).Client.RbacV1()
-	if got := must(rbac.ClusterRoles().Get(ctx, role.Name, get)).Rules; !reflect.DeepEqual(got, wantRules) {
+	if got := must.Have(rbac.ClusterRoles().Get(ctx, role.Name, get)).Rules; !reflect.DeepEqual(got, wantRules) {
 		t.Errorf("the restored rules are %v", got)
 	}
 	for name, autoupdate := range emptied {
-		if got := must(rbac.ClusterRoleBindings().Get(ctx, name, get)).Subjects; (len(got) == 1) != (autoupdate == "true") {
+		if got := must.Have(rbac.ClusterRoleBindings().Get(ctx, name, get)).Subjects; (len(got) == 1) != (autoupdate == "true") {
 			t.Errorf("with autoupdate %s, the subjects are %v", autoupdate, got)
 		}
 	}
-	if got := must(rbac.ClusterRoleBindings().Get(ctx, "system:discovery", get)).RoleRef.Name; got != "system:discovery" {
+	if got := must.Have(rbac.ClusterRoleBindings().Get(ctx, "system:discovery", get)).RoleRef.Name; got != "system:discovery" {
 		t.Errorf("the binding still refers to %s", got)
 	}
-	if must(rbac.ClusterRoles().Get(ctx, untouched.Name, get)).ResourceVersion != untouched.ResourceVersion {
+	if must.Have(rbac.ClusterRoles().Get(ctx, untouched.Name, get)).ResourceVersion != untouched.ResourceVersion {
 		t.Error("a complete role was written again")
 	}
 }
@@ -90,11 +91,11 @@ func TestNodeReadsOnlyItsPodsVolumes(t *testing.T) {
 		_, err := core.ServiceAccounts("default").Get(t.Context(), "default", get)
 		return err == nil
 	})
-	must(core.Pods("default").Create(t.Context(), &corev1.Pod{ObjectMeta: named("db"), Spec: corev1.PodSpec{
+	must.Have(core.Pods("default").Create(t.Context(), &corev1.Pod{ObjectMeta: named("db"), Spec: corev1.PodSpec{
 		NodeName: "a", Containers: []corev1.Container{{Name: "main", Image: "example.test/app"}},
 		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}},
 	}}, create))
-	must(core.PersistentVolumes().Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: named("disk"), Spec: corev1.PersistentVolumeSpec{
+	must.Have(core.PersistentVolumes().Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: named("disk"), Spec: corev1.PersistentVolumeSpec{
 		Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		ClaimRef: &corev1.ObjectReference{Namespace: "default", Name: "data"},
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{

@@ -11,18 +11,19 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestStreamLimitIsAnnounced(t *testing.T) {
 	for configured, want := range map[uint16]uint32{0: 1000, 7: 7} {
 		c := clustertest.StartWith(t, cluster.Config{MaxStreams: configured})
-		trust := &tls.Config{RootCAs: must(cert.NewPoolFromBytes(c.Config.CAData)), NextProtos: []string{http2.NextProtoTLS}}
-		conn := must(tls.Dial("tcp", strings.TrimPrefix(c.URL(), "https://"), trust))
-		must(io.WriteString(conn, http2.ClientPreface))
-		settings := must(http2.NewFramer(conn, conn).ReadFrame()).(*http2.SettingsFrame)
+		trust := &tls.Config{RootCAs: must.Have(cert.NewPoolFromBytes(c.Config.CAData)), NextProtos: []string{http2.NextProtoTLS}}
+		conn := must.Have(tls.Dial("tcp", strings.TrimPrefix(c.URL(), "https://"), trust))
+		must.Have(io.WriteString(conn, http2.ClientPreface))
+		settings := must.Have(http2.NewFramer(conn, conn).ReadFrame()).(*http2.SettingsFrame)
 		if got, _ := settings.Value(http2.SettingMaxConcurrentStreams); got != want {
 			t.Errorf("the limit is %d, want %d", got, want)
 		}
-		check(conn.Close())
+		must.Succeed(conn.Close())
 	}
 }

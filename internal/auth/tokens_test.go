@@ -24,17 +24,18 @@ import (
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestTokensInSecrets(t *testing.T) {
 	ctx, c := t.Context(), clustertest.Start(t)
 	secrets, accounts := c.Client.CoreV1().Secrets("default"), c.Client.CoreV1().ServiceAccounts("default")
 	for _, name := range []string{"one", "two"} { // before their account, as a manifest may have it
-		must(secrets.Create(ctx, &corev1.Secret{Type: corev1.SecretTypeServiceAccountToken, ObjectMeta: metav1.ObjectMeta{
+		must.Have(secrets.Create(ctx, &corev1.Secret{Type: corev1.SecretTypeServiceAccountToken, ObjectMeta: metav1.ObjectMeta{
 			Name: name, Annotations: map[string]string{corev1.ServiceAccountNameKey: "ci"},
 		}}, create))
 	}
-	must(accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: named("ci")}, create))
+	must.Have(accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: named("ci")}, create))
 	for _, step := range []struct {
 		secret string
 		revoke func() error
@@ -43,17 +44,17 @@ func TestTokensInSecrets(t *testing.T) {
 		{"two", func() error { return accounts.Delete(ctx, "ci", metav1.DeleteOptions{}) }},
 	} {
 		var data map[string][]byte
-		await(t, "a token", func() bool { data = must(secrets.Get(ctx, step.secret, get)).Data; return data != nil })
+		await(t, "a token", func() bool { data = must.Have(secrets.Get(ctx, step.secret, get)).Data; return data != nil })
 		config := bearing(c, string(data["token"]))
 		config.CAData = data["ca.crt"]
-		if who := must(whoIs(t, config)); who.Username != "system:serviceaccount:default:ci" || string(data["namespace"]) != "default" {
+		if who := must.Have(whoIs(t, config)); who.Username != "system:serviceaccount:default:ci" || string(data["namespace"]) != "default" {
 			t.Errorf("the token is %v's, in %q", who, data["namespace"])
 		}
 		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: config.BearerToken, Audiences: []string{"vault"}}}
-		if must(c.Client.AuthenticationV1().TokenReviews().Create(ctx, review, create)).Status.Authenticated {
+		if must.Have(c.Client.AuthenticationV1().TokenReviews().Create(ctx, review, create)).Status.Authenticated {
 			t.Error("the token is good for another audience")
 		}
-		check(step.revoke())
+		must.Succeed(step.revoke())
 		if _, err := whoIs(t, config); !apierrors.IsUnauthorized(err) {
 			t.Errorf("the revoked token %s got %v", step.secret, err)
 		}
@@ -62,14 +63,14 @@ func TestTokensInSecrets(t *testing.T) {
 }
 
 func TestOIDC(t *testing.T) {
-	key, clock := must(rsa.GenerateKey(rand.Reader, 2048)), clocktesting.NewFakeClock(time.Now())
+	key, clock := must.Have(rsa.GenerateKey(rand.Reader, 2048)), clocktesting.NewFakeClock(time.Now())
 	var up atomic.Bool
 	issuer := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case !up.Load():
 			w.WriteHeader(http.StatusServiceUnavailable)
 		case r.URL.Path == "/keys":
-			check(json.NewEncoder(w).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: key.Public()}}}))
+			must.Succeed(json.NewEncoder(w).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: key.Public()}}}))
 		default:
 			fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "https://%[1]s/keys"}`, r.Host)
 		}
@@ -88,7 +89,7 @@ func TestOIDC(t *testing.T) {
 		t.Helper()
 		all := claims{"iss": issuer.URL, "aud": "proa", "sub": "7", "email": "ann@example.test", "org": "acme", "exp": clock.Now().Unix() + 600}
 		maps.Copy(all, changes)
-		token := must(jwt.Signed(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: key}, nil))).Claims(all).Serialize())
+		token := must.Have(jwt.Signed(must.Have(jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: key}, nil))).Claims(all).Serialize())
 		who, err := whoIs(t, bearing(c, token))
 		got := fmt.Sprint(who.Username, who.Groups)
 		if err != nil {
@@ -103,7 +104,7 @@ func TestOIDC(t *testing.T) {
 	clock.Step(10 * time.Second)
 	expect(bySubject, key, claims{"teams": []string{"a", "b"}}, issuer.URL+"#7[sso:a sso:b system:authenticated]")
 	expect(byEmail, key, claims{"teams": "a"}, "ann@example.test[sso:a system:authenticated]")
-	expect(byEmail, must(rsa.GenerateKey(rand.Reader, 2048)), nil, "Unauthorized")
+	expect(byEmail, must.Have(rsa.GenerateKey(rand.Reader, 2048)), nil, "Unauthorized")
 	for _, wrong := range []claims{{"aud": "other"}, {"iss": "other"}, {"exp": clock.Now().Unix() - 1}, {"org": "other"}, {"email_verified": false}, {"email": ""}, {"teams": 1}} {
 		expect(byEmail, key, wrong, "Unauthorized")
 	}

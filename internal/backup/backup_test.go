@@ -16,19 +16,13 @@ import (
 	"github.com/proa-project/proa/internal/custom"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/encryption"
 )
 
 // fixture is a backup in format 1, which every later version must read. Never replace it.
 const fixture = "testdata/format-1.backup"
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func withHash(data []byte) []byte {
 	hash := sha256.Sum256(data)
@@ -44,7 +38,7 @@ func read(t testing.TB, data []byte) (Contents, error) {
 }
 
 func TestBadFilesAreRefused(t *testing.T) {
-	good := must(os.ReadFile(fixture))
+	good := must.Have(os.ReadFile(fixture))
 	flipped, newer := slices.Clone(good), slices.Clone(good)
 	flipped[len(good)/2] ^= 1
 	newer[preambleSize-1]++
@@ -70,7 +64,7 @@ func TestBadFilesAreRefused(t *testing.T) {
 // The fuzzer writes the stream, so that it gets past the checksum.
 func FuzzScan(f *testing.F) {
 	f.Add([]byte("\x0b{\"keys\":{}}\x01k\x01v\x00"))
-	encoder := must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true)))
+	encoder := must.Have(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true)))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		for _, body := range [][]byte{stream, encoder.EncodeAll(stream, nil)} {
 			file := withHash(append(binary.BigEndian.AppendUint16([]byte(magic), format), body...))
@@ -103,7 +97,7 @@ func FuzzKeyspace(f *testing.F) {
 func FuzzPlan(f *testing.F) {
 	served := kinds.NewSet(append(catalog.Builtin().Served(), custom.DefinitionKind())...)
 	seen := map[string]bool{}
-	for _, record := range must(ReadFile(fixture)).Records {
+	for _, record := range must.Have(ReadFile(fixture)).Records {
 		if folder, _ := folderOf(record.Key); !seen[folder] {
 			seen[folder] = true
 			f.Add(record.Key, record.Value)
@@ -116,8 +110,8 @@ func FuzzPlan(f *testing.F) {
 			t.Errorf("the record is not accounted for: %+v", plan)
 		}
 		for _, record := range plan.Records {
-			kind := served.ByKind(must(openEnvelope(record.Value)).gvk.GroupKind())
-			must(kind.Storage.Codec.Decode(record.Value))
+			kind := served.ByKind(must.Have(openEnvelope(record.Value)).gvk.GroupKind())
+			must.Have(kind.Storage.Codec.Decode(record.Value))
 		}
 	})
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 const (
@@ -78,10 +79,10 @@ type step struct {
 
 func play(t *testing.T, config *rest.Config, steps ...step) {
 	t.Helper()
-	client := must(rest.HTTPClientFor(config))
+	client := must.Have(rest.HTTPClientFor(config))
 	for _, s := range steps {
 		method, path, _ := strings.Cut(s.request, " ")
-		request := must(http.NewRequestWithContext(t.Context(), method, config.Host+path, strings.NewReader(s.body)))
+		request := must.Have(http.NewRequestWithContext(t.Context(), method, config.Host+path, strings.NewReader(s.body)))
 		request.Header.Set("Content-Type", "application/yaml")
 		request.Header.Set("Accept", "application/vnd.kubernetes.protobuf;q=0.1, application/json")
 		if method == http.MethodGet && s.contentType != "" {
@@ -93,19 +94,12 @@ func play(t *testing.T, config *rest.Config, steps ...step) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := string(must(io.ReadAll(response.Body))) + response.Header.Get("Warning")
+		got := string(must.Have(io.ReadAll(response.Body))) + response.Header.Get("Warning")
 		response.Body.Close()
 		if response.StatusCode != s.code || !strings.Contains(got, s.want) {
 			t.Errorf("%s %.100s\ngot %d %.900s\nwant %d with %s", s.request, s.body, response.StatusCode, got, s.code, s.want)
 		}
 	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func define(conversion string) step {
@@ -160,7 +154,7 @@ func TestDeletion(t *testing.T) {
 		step{"POST " + widgets, "", "metadata: {name: held, finalizers: [hold]}", 201, ""},
 	)
 	client := dynamic.NewForConfigOrDie(c.Config).Resource(schema.GroupVersionResource{Group: "example.test", Version: "v1", Resource: "widgets"})
-	events := must(client.Watch(t.Context(), metav1.ListOptions{}))
+	events := must.Have(client.Watch(t.Context(), metav1.ListOptions{}))
 	defer events.Stop()
 	await := func(kind watch.EventType, name string) {
 		t.Helper()
@@ -222,7 +216,7 @@ func TestStorageVersionMigration(t *testing.T) {
 	const operations, widget = "application/json-patch+json", definitions + "/widgets.example.test"
 	dropV1 := `[{"op":"remove","path":"/spec/versions/0"}]`
 	migrations := c.Client.StoragemigrationV1().StorageVersionMigrations()
-	events := must(migrations.Watch(t.Context(), metav1.ListOptions{}))
+	events := must.Have(migrations.Watch(t.Context(), metav1.ListOptions{}))
 	defer events.Stop()
 	play(t, c.Config,
 		define("null"),

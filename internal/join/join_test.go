@@ -27,22 +27,12 @@ import (
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
 	"github.com/proa-project/proa/internal/join"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/testenv"
 	"github.com/proa-project/proa/internal/tunnel"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()
@@ -66,9 +56,9 @@ func background(t *testing.T, work func(context.Context)) {
 }
 
 func newToken(t *testing.T, c *clustertest.Cluster, expiry time.Time) *join.Token {
-	token := must(join.NewToken(must(cert.ParseCertsPEM(c.Config.CAData))[0]))
-	must(c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Create(t.Context(), token.Secret(expiry), metav1.CreateOptions{}))
-	return new(must(join.ParseToken("\uFEFF" + token.Text() + "\r\n")))
+	token := must.Have(join.NewToken(must.Have(cert.ParseCertsPEM(c.Config.CAData))[0]))
+	must.Have(c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Create(t.Context(), token.Secret(expiry), metav1.CreateOptions{}))
+	return new(must.Have(join.ParseToken("\uFEFF" + token.Text() + "\r\n")))
 }
 
 func newMember(t *testing.T, c *clustertest.Cluster, name string) *join.Member {
@@ -81,28 +71,28 @@ func newMember(t *testing.T, c *clustertest.Cluster, name string) *join.Member {
 // register makes a member's Node, with the member's own certificate.
 func register(t *testing.T, m *join.Member) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: strings.TrimPrefix(m.User, "system:node:")}}
-	return must(must(kubernetes.NewForConfig(m.API())).CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{}))
+	return must.Have(must.Have(kubernetes.NewForConfig(m.API())).CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{}))
 }
 
 func TestANameBelongsToOneMachine(t *testing.T) {
 	c, ctx := clustertest.Start(t), t.Context()
 	token, first, second := newToken(t, c, time.Time{}), newMember(t, c, "a"), newMember(t, c, "a")
-	check(first.Join(ctx, token))
+	must.Succeed(first.Join(ctx, token))
 	wantError(t, second.Join(ctx, token), "Another machine is joining as a")
 	register(t, first)
 	wantError(t, second.Join(ctx, token), "There is a node named a already")
-	check(first.Join(ctx, token))
-	check(first.Join(ctx, nil))
+	must.Succeed(first.Join(ctx, token))
+	must.Succeed(first.Join(ctx, nil))
 
 	requests := func() (owned int) {
-		for _, request := range must(c.Client.CertificatesV1().CertificateSigningRequests().List(ctx, metav1.ListOptions{})).Items {
+		for _, request := range must.Have(c.Client.CertificatesV1().CertificateSigningRequests().List(ctx, metav1.ListOptions{})).Items {
 			owned += len(request.OwnerReferences)
 		}
 		return owned
 	}
 	await(t, func() bool { return requests() == 1 })
-	check(c.Client.CoreV1().Nodes().Delete(ctx, "a", metav1.DeleteOptions{}))
-	check(second.Join(ctx, token))
+	must.Succeed(c.Client.CoreV1().Nodes().Delete(ctx, "a", metav1.DeleteOptions{}))
+	must.Succeed(second.Join(ctx, token))
 }
 
 func TestMachinesThatRaceForANameHaveOneWinner(t *testing.T) {
@@ -134,12 +124,12 @@ func TestBadTokensAreRefused(t *testing.T) {
 	guessed.Bearer = good.Bearer[:7] + strings.Repeat("0", 16)
 	wantError(t, member.Join(ctx, &guessed), "does not know the join token")
 
-	check(member.Join(ctx, good))
+	must.Succeed(member.Join(ctx, good))
 	wantError(t, member.Join(ctx, newToken(t, other, time.Time{})), "belongs to another cluster")
 
 	// The expired token is cleared away.
 	await(t, func() bool {
-		return len(must(c.Client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})).Items) == 1
+		return len(must.Have(c.Client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})).Items) == 1
 	})
 }
 
@@ -147,7 +137,7 @@ func FuzzParseToken(f *testing.F) {
 	f.Add("proa1." + strings.Repeat("ab", 32) + ".abcdef.0123456789abcdef")
 	f.Add("proa1..abcdef.0123456789abcdef")
 	f.Fuzz(func(t *testing.T, text string) {
-		if token, err := join.ParseToken(text); err == nil && must(join.ParseToken(token.Text())) != token {
+		if token, err := join.ParseToken(text); err == nil && must.Have(join.ParseToken(token.Text())) != token {
 			t.Errorf("%q does not survive being written", text)
 		}
 	})
@@ -156,9 +146,9 @@ func FuzzParseToken(f *testing.F) {
 func TestTheCertificateIsRenewedWithoutAToken(t *testing.T) {
 	c := clustertest.Start(t)
 	member := newMember(t, c, "a")
-	check(member.Join(t.Context(), newToken(t, c, time.Time{})))
+	must.Succeed(member.Join(t.Context(), newToken(t, c, time.Time{})))
 	register(t, member)
-	credential := func() string { return string(must(os.ReadFile(member.API().CertFile))) }
+	credential := func() string { return string(must.Have(os.ReadFile(member.API().CertFile))) }
 	first := credential()
 
 	fake := clocktesting.NewFakeClock(time.Now())
@@ -172,17 +162,17 @@ func TestTheCertificateIsRenewedWithoutAToken(t *testing.T) {
 	}
 	fake.Step(140 * 24 * time.Hour)
 	await(t, func() bool { return credential() != first })
-	must(must(kubernetes.NewForConfig(member.API())).CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{}))
+	must.Have(must.Have(kubernetes.NewForConfig(member.API())).CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{}))
 }
 
 func TestSettingsOutlastTheServer(t *testing.T) {
 	c := clustertest.Start(t)
 	member := newMember(t, c, "a")
-	check(member.Join(t.Context(), newToken(t, c, time.Time{})))
-	served := fmt.Sprint(must(member.Settings(t.Context())))
-	check(c.Close())
+	must.Succeed(member.Join(t.Context(), newToken(t, c, time.Time{})))
+	served := fmt.Sprint(must.Have(member.Settings(t.Context())))
+	must.Succeed(c.Close())
 	want := "{[10.244.0.0/14] [10.96.0.0/16] 10.96.0.10 "
-	if kept := fmt.Sprint(must(member.Settings(t.Context()))); kept != served || !strings.HasPrefix(served, want) {
+	if kept := fmt.Sprint(must.Have(member.Settings(t.Context()))); kept != served || !strings.HasPrefix(served, want) {
 		t.Errorf("got %s and then %s", served, kept)
 	}
 }
@@ -190,7 +180,7 @@ func TestSettingsOutlastTheServer(t *testing.T) {
 func TestTheServerReachesANodeWithoutAPort(t *testing.T) {
 	c, ctx := clustertest.Start(t), t.Context()
 	member := newMember(t, c, "a")
-	check(member.Join(ctx, newToken(t, c, time.Time{})))
+	must.Succeed(member.Join(ctx, newToken(t, c, time.Time{})))
 	register(t, member)
 	get := func() ([]byte, error) {
 		return c.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes/a/proxy/large").DoRaw(ctx)
@@ -214,10 +204,10 @@ func TestTheServerReachesPodsThroughTheirNode(t *testing.T) {
 	testenv.RequireRoot(t)
 	c, ctx := clustertest.StartWith(t, cluster.Config{NoScheduler: true}), t.Context()
 	member := newMember(t, c, "a")
-	check(member.Join(ctx, newToken(t, c, time.Time{})))
+	must.Succeed(member.Join(ctx, newToken(t, c, time.Time{})))
 	node := register(t, member)
 	await(t, func() bool { // others write to a new node too
-		node = must(c.Client.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{}))
+		node = must.Have(c.Client.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{}))
 		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: testenv.HostAddress}}
 		_, err := c.Client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
 		return err == nil
@@ -225,15 +215,15 @@ func TestTheServerReachesPodsThroughTheirNode(t *testing.T) {
 	background(t, tunnel.Agent{API: member.API(), Routes: http.NotFoundHandler(), Log: member.Log}.Run)
 
 	web := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
-	check(web.Listener.Close())
-	web.Listener = must(net.Listen("tcp", testenv.HostAddress+":0"))
+	must.Succeed(web.Listener.Close())
+	web.Listener = must.Have(net.Listen("tcp", testenv.HostAddress+":0"))
 	web.Start()
 	defer web.Close()
 	pods := c.Client.CoreV1().Pods(metav1.NamespaceDefault)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "i"}}}}
 	await(t, func() bool { _, err := pods.Create(ctx, pod, metav1.CreateOptions{}); return err == nil })
 	pod.Status.PodIP = testenv.HostAddress
-	must(pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{}))
+	must.Have(pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{}))
 
 	get := func(port int) string {
 		text, _ := pods.ProxyGet("http", "web", strconv.Itoa(port), "/page", nil).DoRaw(ctx)

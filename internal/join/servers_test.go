@@ -14,6 +14,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster/clustertest"
 	"github.com/proa-project/proa/internal/join"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/testenv"
 	"github.com/proa-project/proa/internal/tunnel"
 )
@@ -25,10 +26,10 @@ func TestANodeUsesAllServers(t *testing.T) {
 	link := testenv.NewLink(t, strings.TrimPrefix(first.URL(), "https://"))
 	member := newMember(t, first, "a")
 	member.Server = "https://" + link.Address
-	check(member.Join(ctx, newToken(t, first, time.Time{})))
+	must.Succeed(member.Join(ctx, newToken(t, first, time.Time{})))
 	register(t, member)
 	routes := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "here") })
-	background(t, func(ctx context.Context) { check(member.FollowServers(ctx)) })
+	background(t, func(ctx context.Context) { must.Succeed(member.FollowServers(ctx)) })
 	background(t, func(ctx context.Context) {
 		tunnel.Agent{API: member.API(), Routes: routes, Log: member.Log}.RunAll(ctx, member.Servers)
 	})
@@ -42,20 +43,20 @@ func TestANodeUsesAllServers(t *testing.T) {
 	}
 
 	// The server that it was given hangs. Its watch ends, and its next request goes elsewhere.
-	nodes := must(kubernetes.NewForConfig(member.API())).CoreV1().Nodes()
-	watch := must(nodes.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=a"}))
+	nodes := must.Have(kubernetes.NewForConfig(member.API())).CoreV1().Nodes()
+	watch := must.Have(nodes.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=a"}))
 	link.Hold(true, true)
 	hung := time.Now()
 	for event := range watch.ResultChan() {
 		t.Log(event.Type)
 	}
-	must(nodes.Get(ctx, "a", metav1.GetOptions{}))
+	must.Have(nodes.Get(ctx, "a", metav1.GetOptions{}))
 	if took := time.Since(hung); took > 20*time.Second {
 		t.Errorf("leaving a server that hangs took %v", took)
 	}
 
 	link.Reset("")
-	check(first.Close())
+	must.Succeed(first.Close())
 	await(t, func() bool {
 		live, _ := member.Servers()
 		return slices.Equal(live, []string{second.URL()})
@@ -63,7 +64,7 @@ func TestANodeUsesAllServers(t *testing.T) {
 
 	// After a restart, it finds the other server on its disk.
 	restarted := &join.Member{Dir: member.Dir, Server: member.Server, Clock: member.Clock, Log: member.Log}
-	nodes = must(kubernetes.NewForConfig(restarted.API())).CoreV1().Nodes()
+	nodes = must.Have(kubernetes.NewForConfig(restarted.API())).CoreV1().Nodes()
 	await(t, func() bool {
 		_, err := nodes.Get(ctx, "a", metav1.GetOptions{})
 		return err == nil

@@ -20,6 +20,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
 	"github.com/proa-project/proa/internal/network/nft"
@@ -54,13 +55,13 @@ func startWithAPI(t *testing.T, options ...option) *apiNode {
 	api, _ := c.As(t, User)
 	api.Wrap(n.counting)
 	config.Client = kubernetes.NewForConfigOrDie(api)
-	must(c.Client.CoreV1().Nodes().Create(t.Context(), testNodeObject("here", ownCIDRs, hostIP), metav1.CreateOptions{}))
-	must(c.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ct.Namespace}}, metav1.CreateOptions{}))
+	must.Have(c.Client.CoreV1().Nodes().Create(t.Context(), testNodeObject("here", ownCIDRs, hostIP), metav1.CreateOptions{}))
+	must.Have(c.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ct.Namespace}}, metav1.CreateOptions{}))
 	eventually(t, "<nil>", func() string {
 		_, err := c.Client.CoreV1().ServiceAccounts(ct.Namespace).Get(t.Context(), "default", metav1.GetOptions{})
 		return fmt.Sprint(err)
 	})
-	n.testNode = &testNode{Network: must(New(config)), t: t}
+	n.testNode = &testNode{Network: must.Have(New(config)), t: t}
 	for _, option := range options {
 		option(n.Network)
 	}
@@ -70,14 +71,14 @@ func startWithAPI(t *testing.T, options ...option) *apiNode {
 
 // runPod makes a pod with the label app=NAME, whose status never shows an address.
 func (n *apiNode) runPod(name string) machine {
-	pod := must(n.admin.CoreV1().Pods(ct.Namespace).Create(n.t.Context(), &corev1.Pod{
+	pod := must.Have(n.admin.CoreV1().Pods(ct.Namespace).Create(n.t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
 		Spec: corev1.PodSpec{NodeName: "here", Containers: []corev1.Container{{
 			Name: "main", Image: "example.test/app", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: ct.TargetPort}},
 		}}},
 	}, metav1.CreateOptions{}))
 	m := newMachine(n.t)
-	addrs := must(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: pod.UID, Namespace: pod.Namespace, Name: name}, m.path()))
+	addrs := must.Have(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: pod.UID, Namespace: pod.Namespace, Name: name}, m.path()))
 	m.ip, m.ipv6 = addrs[0].String(), addrs[1].String()
 	m.serve(n.t, name)
 	return m
@@ -87,12 +88,12 @@ func (n *apiNode) runPod(name string) machine {
 func (n *apiNode) setPolicy(spec string) {
 	ctx, policies := n.t.Context(), n.admin.NetworkingV1().NetworkPolicies(ct.Namespace)
 	p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "only"}}
-	must(0, yaml.UnmarshalStrict([]byte(spec), &p.Spec))
+	must.Have(0, yaml.UnmarshalStrict([]byte(spec), &p.Spec))
 	stored, err := policies.Create(ctx, p, metav1.CreateOptions{})
 	if err != nil {
-		stored = must(policies.Update(ctx, p, metav1.UpdateOptions{}))
+		stored = must.Have(policies.Update(ctx, p, metav1.UpdateOptions{}))
 	}
-	must(0, n.policies.loop.settleWhen(ctx, n.clock.NewTimer(patience), func() bool {
+	must.Have(0, n.policies.loop.settleWhen(ctx, n.clock.NewTimer(patience), func() bool {
 		known := locked(n.policies, n.policies.state.Policies)
 		return len(known) == 1 && known[0].ResourceVersion == stored.ResourceVersion
 	}))
@@ -131,7 +132,7 @@ func TestNetworkPolicy(t *testing.T) {
 
 	n.setPolicy(`{policyTypes: [Egress]}`)
 	d := n.runPod("d")
-	if conn := must(d.dial("udp", world.ip+":8080")); !strings.HasSuffix(hearWithin(conn, 50*time.Millisecond), "timeout") {
+	if conn := must.Have(d.dial("udp", world.ip+":8080")); !strings.HasSuffix(hearWithin(conn, 50*time.Millisecond), "timeout") {
 		t.Error("a new pod's first packet got out")
 	}
 	d.expect(t, "tcp", gateway+":8080", "host sees "+d.ip)
@@ -152,7 +153,7 @@ func TestNetworkPolicy(t *testing.T) {
 	host.run(t, "nft delete table ip proa-policy")
 	d.expectSilence(t, "tcp", a.ip+":8080")
 
-	must(0, n.admin.NetworkingV1().NetworkPolicies(ct.Namespace).Delete(t.Context(), "only", metav1.DeleteOptions{}))
+	must.Have(0, n.admin.NetworkingV1().NetworkPolicies(ct.Namespace).Delete(t.Context(), "only", metav1.DeleteOptions{}))
 	eventually(t, "false", hasTable)
 	d.expect(t, "tcp", a.ip+":8080", "a sees "+d.ip)
 }
@@ -163,17 +164,17 @@ func TestPodsCannotPoseAsOthers(t *testing.T) {
 	a, b, c := n.runPod("a"), n.runPod("b"), n.runPod("c")
 	b.run(t, "ip address add "+a.ipv6+" dev eth0 nodad")
 	var server net.PacketConn
-	c.do(func() { server = must(net.ListenPacket("udp", ":9000")) })
+	c.do(func() { server = must.Have(net.ListenPacket("udp", ":9000")) })
 	defer server.Close()
 	for i, sender := range []machine{b, a} {
 		sender.do(func() {
-			conn := must(net.DialUDP("udp", &net.UDPAddr{IP: net.ParseIP(a.ipv6)}, &net.UDPAddr{IP: net.ParseIP(c.ipv6), Port: 9000}))
+			conn := must.Have(net.DialUDP("udp", &net.UDPAddr{IP: net.ParseIP(a.ipv6)}, &net.UDPAddr{IP: net.ParseIP(c.ipv6), Port: 9000}))
 			defer conn.Close()
-			must(fmt.Fprint(conn, i))
+			must.Have(fmt.Fprint(conn, i))
 		})
 	}
 	first := make([]byte, 1)
-	must(0, server.SetDeadline(time.Now().Add(patience)))
+	must.Have(0, server.SetDeadline(time.Now().Add(patience)))
 	if _, _, err := server.ReadFrom(first); err != nil || string(first) != "1" {
 		t.Errorf("the first packet to arrive is %q, %v; want the genuine one", first, err)
 	}
@@ -189,7 +190,7 @@ func TestWarnsOfAPolicyItCannotEnforce(t *testing.T) {
 	n.setPolicy(`{}`)
 	n.runPod("a")
 	eventually(t, "NotEnforced NetworkPolicy 1;", func() (got string) {
-		for _, e := range must(n.admin.CoreV1().Events(ct.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})).Items {
+		for _, e := range must.Have(n.admin.CoreV1().Events(ct.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})).Items {
 			got += fmt.Sprintf("%s %s %d;", e.Reason, e.InvolvedObject.Kind, e.Count)
 		}
 		return got

@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
 	"github.com/proa-project/proa/internal/runtime"
@@ -36,13 +37,6 @@ const (
 	hostIP   = testenv.HostAddress
 	patience = 20 * time.Second
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func testConfig(t *testing.T, dir string) Config {
 	return Config{
@@ -108,10 +102,10 @@ var ownCIDRs = []string{"10.244.0.0/24", "fd00:244::/64"}
 
 func startWith(t *testing.T, config Config, options ...option) *testNode {
 	events := record.NewFakeRecorder(16)
-	n := &testNode{Network: must(New(config)), t: t, warnings: events.Events}
+	n := &testNode{Network: must.Have(New(config)), t: t, warnings: events.Events}
 	n.events = events
-	must(0, n.view.nodes.Replace([]any{testNodeObject("here", ownCIDRs, hostIP)}, ""))
-	must(0, errors.Join(n.view.services.Replace(nil, ""), n.view.slices.Replace(nil, ""), n.policies.list.Replace(nil, "")))
+	must.Have(0, n.view.nodes.Replace([]any{testNodeObject("here", ownCIDRs, hostIP)}, ""))
+	must.Have(0, errors.Join(n.view.services.Replace(nil, ""), n.view.slices.Replace(nil, ""), n.policies.list.Replace(nil, "")))
 	for _, option := range options {
 		option(n.Network)
 	}
@@ -143,7 +137,7 @@ func (n *testNode) restart(options ...option) *testNode {
 }
 
 // settle waits until the Service rules show all that was put.
-func (n *testNode) settle() { must(0, n.services.settle(n.t.Context())) }
+func (n *testNode) settle() { must.Have(0, n.services.settle(n.t.Context())) }
 
 func (n *testNode) expectWarning(want string) {
 	n.t.Helper()
@@ -171,7 +165,7 @@ var host = machine{ns: netns.None()}
 
 func newMachine(t *testing.T) machine {
 	var m machine
-	host.do(func() { m.ns = must(netns.New()) })
+	host.do(func() { m.ns = must.Have(netns.New()) })
 	t.Cleanup(func() { _ = m.ns.Close() })
 	return m
 }
@@ -182,11 +176,11 @@ func (m machine) path() string { return fmt.Sprintf("/proc/%d/fd/%d", syscall.Ge
 func (m machine) do(f func()) {
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
-	home := must(netns.Get())
+	home := must.Have(netns.Get())
 	defer home.Close()
-	defer func() { must(0, netns.Set(home)) }()
+	defer func() { must.Have(0, netns.Set(home)) }()
 	if m.ns.IsOpen() {
-		must(0, netns.Set(m.ns))
+		must.Have(0, netns.Set(m.ns))
 	}
 	f()
 }
@@ -209,7 +203,7 @@ func (m machine) run(t *testing.T, line string) string {
 // addPod starts a pod that answers TCP and UDP with "NAME sees CLIENT".
 func (n *testNode) addPod(name string, ports ...runtime.HostPort) machine {
 	m := newMachine(n.t)
-	addrs := must(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: types.UID(name), Namespace: ct.Namespace, Name: name, HostPorts: ports}, m.path()))
+	addrs := must.Have(n.Attach(n.t.Context(), runtime.SandboxConfig{UID: types.UID(name), Namespace: ct.Namespace, Name: name, HostPorts: ports}, m.path()))
 	m.ip, m.ipv6 = addrs[0].String(), addrs[1].String()
 	m.serve(n.t, name)
 	return m
@@ -235,7 +229,7 @@ func (m machine) serve(t *testing.T, name string) {
 	var udp net.PacketConn
 	m.do(func() {
 		addr := fmt.Sprintf("[::]:%d", ct.TargetPort)
-		tcp, udp = must(net.Listen("tcp", addr)), must(net.ListenPacket("udp", addr))
+		tcp, udp = must.Have(net.Listen("tcp", addr)), must.Have(net.ListenPacket("udp", addr))
 	})
 	t.Cleanup(func() { _, _ = tcp.Close(), udp.Close() })
 	greet := func(client net.Addr) []byte {

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/runtime"
 )
@@ -61,7 +62,7 @@ func TestHostPorts(t *testing.T) {
 		n = n.restart()
 		check()
 
-		must(0, n.Detach(t.Context(), "all"))
+		must.Have(0, n.Detach(t.Context(), "all"))
 		client.expect(t, "tcp", hostIP+":81", "refused")
 	})
 }
@@ -71,7 +72,7 @@ func TestHostPortsLeaveLoopbackClosed(t *testing.T) {
 		host.serve(t, "host")
 		a := n.addPod("a", hostPort("TCP", "", 81))
 		a.run(t, "ip address delete 127.0.0.1/8 dev lo")
-		a.do(func() { must(0, os.WriteFile("/proc/sys/net/ipv4/conf/eth0/route_localnet", []byte("1"), 0)) })
+		a.do(func() { must.Have(0, os.WriteFile("/proc/sys/net/ipv4/conf/eth0/route_localnet", []byte("1"), 0)) })
 		a.expect(t, "udp", gateway+":8080", "host sees "+a.ip)
 		a.expectSilence(t, "tcp", "127.0.0.1:8080")
 	})
@@ -80,7 +81,7 @@ func TestHostPortsLeaveLoopbackClosed(t *testing.T) {
 func TestUDPSocketFollowsAHostPort(t *testing.T) {
 	inBothModes(t, func(t *testing.T, n *testNode) {
 		client := addNeighbor(t, "client", 1)
-		conn := must(client.dial("udp", hostIP+":81"))
+		conn := must.Have(client.dial("udp", hostIP+":81"))
 		defer conn.Close()
 		answer := func() string { return hear(conn) }
 		for _, name := range []string{"a", "b"} {
@@ -89,7 +90,7 @@ func TestUDPSocketFollowsAHostPort(t *testing.T) {
 			if got := answer(); got != name+" sees "+client.ip {
 				t.Errorf("once pod %s is attached the socket gets %q", name, got)
 			}
-			must(0, n.Detach(t.Context(), podObject(name, pod).UID))
+			must.Have(0, n.Detach(t.Context(), podObject(name, pod).UID))
 			n.settle()
 		}
 	})
@@ -105,14 +106,14 @@ func TestSCTP(t *testing.T) {
 		n.settle()
 
 		var server, sender net.PacketConn
-		a.do(func() { server = must(net.ListenPacket("ip4:132", "0.0.0.0")) })
-		client.do(func() { sender = must(net.ListenPacket("ip4:132", "0.0.0.0")) })
+		a.do(func() { server = must.Have(net.ListenPacket("ip4:132", "0.0.0.0")) })
+		client.do(func() { sender = must.Have(net.ListenPacket("ip4:132", "0.0.0.0")) })
 		defer server.Close()
 		defer sender.Close()
 		for ip, port := range map[string]byte{hostIP: 81, webIP: 80} {
-			must(sender.WriteTo(sctpInit(port), &net.IPAddr{IP: net.ParseIP(ip)}))
+			must.Have(sender.WriteTo(sctpInit(port), &net.IPAddr{IP: net.ParseIP(ip)}))
 			packet := make([]byte, 128)
-			must(0, server.SetDeadline(time.Now().Add(patience)))
+			must.Have(0, server.SetDeadline(time.Now().Add(patience)))
 			_, from, err := server.ReadFrom(packet)
 			if got, want := fmt.Sprint(from, int(packet[2])<<8|int(packet[3]), err), client.ip+" 8080 <nil>"; got != want {
 				t.Errorf("through %s the pod got %s, want %s", ip, got, want)

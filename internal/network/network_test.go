@@ -13,6 +13,7 @@ import (
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/podnet"
 	"github.com/proa-project/proa/internal/runtime"
@@ -35,7 +36,7 @@ func testPodsReachEachOtherAndTheWorld(t *testing.T, n *testNode) {
 	a, b, world := n.addPod("a"), n.addPod("b"), addNeighbor(t, "world", 1)
 	host.serve(t, "host")
 
-	if got := must(n.Gateway(t.Context())).String(); got != gateway {
+	if got := must.Have(n.Gateway(t.Context())).String(); got != gateway {
 		t.Errorf("the gateway is %s, want %s", got, gateway)
 	}
 	a.expect(t, "tcp", b.ip+":8080", "b sees "+a.ip)
@@ -45,7 +46,7 @@ func testPodsReachEachOtherAndTheWorld(t *testing.T, n *testNode) {
 	host.expect(t, "tcp", a.ip+":8080", "a sees "+gateway)
 
 	for range 2 {
-		must(0, n.Detach(t.Context(), "b"))
+		must.Have(0, n.Detach(t.Context(), "b"))
 	}
 	host.expect(t, "tcp", b.ip+":8080", "dial tcp "+b.ip+":8080: connect: no route to host")
 }
@@ -134,7 +135,7 @@ func TestUDPSocketFollowsItsService(t *testing.T) { inBothModes(t, testUDPSocket
 func testUDPSocketFollowsItsService(t *testing.T, n *testNode) {
 	a, b, client := n.addPod("a"), n.addPod("b"), n.addPod("client")
 	n.put(ct.Service("web", webIP), ct.Slice("web", "web", a.ip))
-	conn := must(client.dial("udp", web))
+	conn := must.Have(client.dial("udp", web))
 	defer conn.Close()
 	answer := func() string { return hear(conn) }
 
@@ -149,7 +150,7 @@ func TestDNS(t *testing.T) {
 	testenv.RequireRoot(t)
 	// Neither another name server nor a program on the first port is in the way.
 	for _, addr := range []string{":53", fmt.Sprint(":", firstDNSPort)} {
-		defer must(net.ListenPacket("udp", addr)).Close()
+		defer must.Have(net.ListenPacket("udp", addr)).Close()
 	}
 	n := startNode(t)
 	a, stranger := n.addPod("a"), addNeighbor(t, "stranger", 1)
@@ -168,7 +169,7 @@ func TestDNS(t *testing.T) {
 // expectLookup asks for the Service web.
 func (m machine) expectLookup(t *testing.T, network, server, want string) {
 	t.Helper()
-	conn := must(m.dial(network, server))
+	conn := must.Have(m.dial(network, server))
 	defer conn.Close()
 	question := new(dns.Msg).SetQuestion("web.ns.svc.cluster.local.", dns.TypeA)
 	reply, _, err := new(dns.Client).ExchangeWithConn(question, &dns.Conn{Conn: conn})
@@ -182,7 +183,7 @@ func TestRestartLeavesNoGap(t *testing.T) { inBothModes(t, testRestartLeavesNoGa
 func testRestartLeavesNoGap(t *testing.T, n *testNode) {
 	a, b := n.addPod("a"), n.addPod("b")
 	n.addPod("gone")
-	must(0, n.Detach(t.Context(), "gone"))
+	must.Have(0, n.Detach(t.Context(), "gone"))
 	fill := func(n *Network) { ct.Put(n.view.catalog, ct.Service("web", webIP), ct.Slice("web", "web", a.ip)) }
 	fill(n.Network)
 	n.put(ct.Service("old", "10.96.0.6"), ct.Slice("old", "old", a.ip))
@@ -208,7 +209,7 @@ func testRestartLeavesNoGap(t *testing.T, n *testNode) {
 	b.expect(t, "tcp", "10.96.0.6:80", "refused")
 
 	link := a.run(t, "ip -oneline link show eth0")
-	if got := must(n.Attach(t.Context(), runtime.SandboxConfig{UID: "a"}, a.path()))[0].String(); got != a.ip || a.run(t, "ip -oneline link show eth0") != link {
+	if got := must.Have(n.Attach(t.Context(), runtime.SandboxConfig{UID: "a"}, a.path()))[0].String(); got != a.ip || a.run(t, "ip -oneline link show eth0") != link {
 		t.Errorf("attaching again gave %s or a new link, want %s and the old one", got, a.ip)
 	}
 	if got := n.addPod("new").ip; got != "10.244.0.5" {
@@ -228,18 +229,18 @@ func TestOneNodeAtATime(t *testing.T) {
 	if err := Reset(t.Context(), n.config.Dir); !errors.Is(err, podnet.ErrRunning) {
 		t.Errorf("resetting a running node got %v", err)
 	}
-	must(0, Reset(t.Context(), other))
+	must.Have(0, Reset(t.Context(), other))
 
 	n.stop()
 	if _, err := New(testConfig(t, other)); err == nil || !strings.Contains(err.Error(), "proa reset") {
 		t.Errorf("a node beside another's pods got %v", err)
 	}
-	must(0, Reset(t.Context(), other))
+	must.Have(0, Reset(t.Context(), other))
 	host.expect(t, "tcp", a.ip+":8080", "a sees "+gateway)
 
-	must(0, n.Detach(t.Context(), "a"))
+	must.Have(0, n.Detach(t.Context(), "a"))
 	startWith(t, testConfig(t, other)).stop()
-	must(0, Reset(t.Context(), other))
+	must.Have(0, Reset(t.Context(), other))
 }
 
 func TestBesideDockerAndReset(t *testing.T) {
@@ -259,7 +260,7 @@ func TestBesideDockerAndReset(t *testing.T) {
 		t.Errorf("after a restart FORWARD has %d of our rules, want 3", got)
 	}
 
-	must(0, Reset(t.Context(), n.config.Dir))
+	must.Have(0, Reset(t.Context(), n.config.Dir))
 	if after := state(); after != before {
 		t.Errorf("after a reset the host has\n%s\nwant\n%s", after, before)
 	}

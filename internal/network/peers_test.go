@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/podnet"
 )
@@ -39,18 +40,18 @@ func (n *testNode) addPeer(name string, subnet int, addresses ...string) machine
 	object := testNodeObject(name, []string{fmt.Sprintf("10.244.%d.0/24", subnet), fmt.Sprintf("fd00:244:0:%d::/64", subnet)}, addresses...)
 	self := infoOf(object).Peer
 	node.do(func() {
-		h, mesh := must(podnet.Open(t.TempDir())), podnet.NewMesh(n.config.ClusterCIDRs, n.config.AlwaysTunnel, func() {})
+		h, mesh := must.Have(podnet.Open(t.TempDir())), podnet.NewMesh(n.config.ClusterCIDRs, n.config.AlwaysTunnel, func() {})
 		defer h.Close()
 		defer mesh.Close()
-		must(0, h.Configure([]netip.Addr{podnet.GatewayOf(self.PodCIDRs[0]), podnet.GatewayOf(self.PodCIDRs[1])}, self.PodCIDRs, nil))
-		must(0, mesh.Update(self, map[string]podnet.Peer{"here": infoOf(linkedSelf()).Peer}))
-		addrs := must(h.Attach("pod", pod.path(), mesh.PodMTU()))
+		must.Have(0, h.Configure([]netip.Addr{podnet.GatewayOf(self.PodCIDRs[0]), podnet.GatewayOf(self.PodCIDRs[1])}, self.PodCIDRs, nil))
+		must.Have(0, mesh.Update(self, map[string]podnet.Peer{"here": infoOf(linkedSelf()).Peer}))
+		addrs := must.Have(h.Attach("pod", pod.path(), mesh.PodMTU()))
 		pod.ip, pod.ipv6 = addrs[0].String(), addrs[1].String()
 	})
 	pod.serve(t, name)
-	must(0, n.view.nodes.Update(linkedSelf()))
-	must(0, n.view.nodes.Update(object))
-	must(0, n.routes.settle(t.Context()))
+	must.Have(0, n.view.nodes.Update(linkedSelf()))
+	must.Have(0, n.view.nodes.Update(object))
+	must.Have(0, n.routes.settle(t.Context()))
 	return pod
 }
 
@@ -101,14 +102,14 @@ func TestPodsOfOtherNodes(t *testing.T) {
 func expectBulkTransfer(t *testing.T, from, to machine) {
 	const size = 1 << 18
 	var listener net.Listener
-	to.do(func() { listener = must(net.Listen("tcp", ":9000")) })
+	to.do(func() { listener = must.Have(net.Listen("tcp", ":9000")) })
 	defer listener.Close()
-	conn := must(from.dial("tcp", to.ip+":9000"))
+	conn := must.Have(from.dial("tcp", to.ip+":9000"))
 	defer conn.Close()
 	go func() { _, _ = conn.Write(make([]byte, size)) }()
-	server := must(listener.Accept())
+	server := must.Have(listener.Accept())
 	defer server.Close()
-	must(0, server.SetDeadline(time.Now().Add(patience)))
+	must.Have(0, server.SetDeadline(time.Now().Add(patience)))
 	if got, err := io.CopyN(io.Discard, server, size); err != nil {
 		t.Errorf("%d of %d bytes arrived: %v", got, size, err)
 	}
@@ -134,18 +135,18 @@ func TestOnlyNodesMayTunnel(t *testing.T) {
 	far.expect(t, "udp", a.ip+":8080", "a sees "+far.ip)
 
 	var server net.PacketConn
-	a.do(func() { server = must(net.ListenPacket("udp", ":9000")) })
+	a.do(func() { server = must.Have(net.ListenPacket("udp", ":9000")) })
 	defer server.Close()
-	conn := must(far.dial("udp", a.ip+":9000"))
+	conn := must.Have(far.dial("udp", a.ip+":9000"))
 	defer conn.Close()
 	// The machine sends once while its Node has another address, and once after.
 	for i, address := range []string{"198.18.2.3", "198.18.2.2"} {
-		must(0, n.view.nodes.Update(testNodeObject("far", []string{"10.244.2.0/24"}, address)))
-		must(0, n.routes.settle(t.Context()))
-		must(fmt.Fprint(conn, i))
+		must.Have(0, n.view.nodes.Update(testNodeObject("far", []string{"10.244.2.0/24"}, address)))
+		must.Have(0, n.routes.settle(t.Context()))
+		must.Have(fmt.Fprint(conn, i))
 	}
 	first := make([]byte, 1)
-	must(0, server.SetDeadline(time.Now().Add(patience)))
+	must.Have(0, server.SetDeadline(time.Now().Add(patience)))
 	if _, _, err := server.ReadFrom(first); err != nil || string(first) != "1" {
 		t.Errorf("the first packet to arrive is %q, %v; want the node's", first, err)
 	}
@@ -167,10 +168,10 @@ func TestRoutesFollowNodesAndReturn(t *testing.T) {
 		return fmt.Sprint(strings.Count(routes, "dev near"), strings.Count(routes, "dev vx-proa4"), strings.Count(host.run(t, "bridge fdb"), "dst 198."))
 	}
 	// A range that is ours or outside the cluster's gets no route, nor does a node on loopback.
-	must(0, n.view.nodes.Replace(nodes, ""))
+	must.Have(0, n.view.nodes.Replace(nodes, ""))
 	eventually(t, "1 999 999", counts)
-	must(0, n.view.nodes.Delete(peer(2, "")))
-	must(0, n.view.nodes.Update(peer(3, "198.18.1.5")))
+	must.Have(0, n.view.nodes.Delete(peer(2, "")))
+	must.Have(0, n.view.nodes.Update(peer(3, "198.18.1.5")))
 	eventually(t, "2 997 997", counts)
 
 	host.run(t, "ip route delete 10.244.1.0/24")
@@ -189,7 +190,7 @@ func TestACloudHasTheRoutesAndProbesTheNode(t *testing.T) {
 	if route := host.run(t, "ip route get "+pod.ip); !strings.Contains(route, "dev host0") {
 		t.Errorf("the route to another node's pod is %s, want the default one", route)
 	}
-	must(0, wait.PollUntilContextTimeout(t.Context(), time.Millisecond, patience, true, func(context.Context) (bool, error) {
+	must.Have(0, wait.PollUntilContextTimeout(t.Context(), time.Millisecond, patience, true, func(context.Context) (bool, error) {
 		response, err := http.Get("http://127.0.0.1:10256/healthz")
 		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK, nil
 	}))

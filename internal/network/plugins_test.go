@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
 	"github.com/proa-project/proa/internal/runtime"
@@ -36,10 +37,10 @@ func TestCNI(t *testing.T) {
 				t.Errorf("without a configuration, got %v", err)
 			}
 			// The plugin's range is not the Node's.
-			must(0, os.WriteFile(filepath.Join(config.CNIConfDir, "10-test.conf"), fmt.Appendf(nil, "\ufeff"+`{"cniVersion": "1.0.0", "name": "test", "type": "ptp",
+			must.Have(0, os.WriteFile(filepath.Join(config.CNIConfDir, "10-test.conf"), fmt.Appendf(nil, "\ufeff"+`{"cniVersion": "1.0.0", "name": "test", "type": "ptp",
 				"ipam": {"type": "host-local", "dataDir": %q, "subnet": "10.245.7.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}`, t.TempDir()), 0o600))
 			attach := func(name string, m machine, ports ...runtime.HostPort) string {
-				return must(n.Attach(t.Context(), runtime.SandboxConfig{UID: types.UID(name), HostPorts: ports}, m.path()))[0].String()
+				return must.Have(n.Attach(t.Context(), runtime.SandboxConfig{UID: types.UID(name), HostPorts: ports}, m.path()))[0].String()
 			}
 			a, b, client := newMachine(t), newMachine(t), addNeighbor(t, "client", 1)
 			a.ip, b.ip = attach("a", a), attach("b", b, hostPort("TCP", "", 81))
@@ -67,10 +68,10 @@ func TestCNI(t *testing.T) {
 			}
 
 			// Detaching needs neither the configuration nor a running node.
-			must(0, os.RemoveAll(config.CNIConfDir))
-			must(0, n.Detach(t.Context(), "a"))
+			must.Have(0, os.RemoveAll(config.CNIConfDir))
+			must.Have(0, n.Detach(t.Context(), "a"))
 			n.stop()
-			must(0, Reset(t.Context(), config.Dir))
+			must.Have(0, Reset(t.Context(), config.Dir))
 			if routes := host.run(t, "ip route"); strings.Contains(routes, "10.245.") {
 				t.Errorf("after a reset the host has\n%s", routes)
 			}
@@ -87,7 +88,7 @@ func TestTheRuntimeAttaches(t *testing.T) {
 	// The test plays the runtime.
 	plugins, a := pluginsOf(Config{Dir: t.TempDir(), CNIConfDir: config.CNIConfDir}), newMachine(t)
 	addrs, _, err := plugins.Attach(t.Context(), runtime.SandboxConfig{UID: "a", HostPorts: []runtime.HostPort{hostPort("TCP", hostIP, 81)}}, a.path())
-	defer func() { must(0, plugins.DetachAll(t.Context())) }()
+	defer func() { must.Have(0, plugins.DetachAll(t.Context())) }()
 	if got := fmt.Sprint(addrs, err); got != "[10.244.0.2 fd00:244::2] <nil>" || !strings.Contains(a.run(t, "ip link show eth0"), "mtu 1450") {
 		t.Fatalf("the pod got %s on %s", got, a.run(t, "ip link show eth0"))
 	}
@@ -97,9 +98,9 @@ func TestTheRuntimeAttaches(t *testing.T) {
 	a.expectLookup(t, "udp", dnsServer, webIP)
 	host.expect(t, "tcp", hostIP+":81", "a sees "+hostIP)
 
-	must(0, os.WriteFile(filepath.Join(config.CNIConfDir, "10-other.conflist"), nil, 0o600))
+	must.Have(0, os.WriteFile(filepath.Join(config.CNIConfDir, "10-other.conflist"), nil, 0o600))
 	n.restart()
-	if files := must(os.ReadDir(config.CNIConfDir)); len(files) != 1 {
+	if files := must.Have(os.ReadDir(config.CNIConfDir)); len(files) != 1 {
 		t.Errorf("beside another configuration the folder holds %v", files)
 	}
 }

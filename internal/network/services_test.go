@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	testclock "k8s.io/utils/clock/testing"
 
+	"github.com/proa-project/proa/internal/must"
 	ct "github.com/proa-project/proa/internal/network/catalog/catalogtest"
 	"github.com/proa-project/proa/internal/network/iptables"
 	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
@@ -56,7 +57,7 @@ func TestLocalTrafficPolicy(t *testing.T) {
 				return describe(err)
 			}
 			defer response.Body.Close()
-			return fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(string(must(io.ReadAll(response.Body)))))
+			return fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(string(must.Have(io.ReadAll(response.Body)))))
 		}
 		const answer = `%d {"service":{"namespace":"ns","name":"web"},"localEndpoints":%d,"serviceProxyHealthy":true}`
 
@@ -83,7 +84,7 @@ func TestLocalTrafficPolicy(t *testing.T) {
 
 func TestWarnsOnceOfATakenHealthCheckPort(t *testing.T) {
 	n := startNode(t)
-	defer must(net.Listen("tcp", ":30999")).Close()
+	defer must.Have(net.Listen("tcp", ":30999")).Close()
 	service := loadBalancer()
 	service.Spec.HealthCheckNodePort = 30999
 	n.put(service)
@@ -113,7 +114,7 @@ func TestDrainNeedsNoNews(t *testing.T) {
 		n.put(ct.Service("web", webIP), sliceOf(pods, "a", "b"))
 		// The last pods that serve stay in the rules.
 		for _, step := range [][2]string{{"a", "map[b:true]"}, {"b", "map[a:true b:true]"}} {
-			must(0, n.Drain(t.Context(), podObject(step[0], pods[step[0]])))
+			must.Have(0, n.Drain(t.Context(), podObject(step[0], pods[step[0]])))
 			if got := fmt.Sprint(host.backendsSeen(web)); got != step[1] {
 				t.Errorf("after draining %s the Service leads to %s, want %s", step[0], got, step[1])
 			}
@@ -159,11 +160,11 @@ func TestRolloutDropsNoConnection(t *testing.T) {
 				case got := <-answers:
 					check(got)
 				case err := <-drained:
-					waiting = must(false, err)
+					waiting = must.Have(false, err)
 				}
 			}
 			check(<-answers) // A server finishes what it has begun.
-			must(0, n.Detach(t.Context(), deleted.UID))
+			must.Have(0, n.Detach(t.Context(), deleted.UID))
 		}
 		cancel()
 		for got := range answers {
@@ -207,11 +208,11 @@ func TestIPTablesOutlastsTheLockAndAFlush(t *testing.T) {
 	installed := func() string { return fmt.Sprint(strings.Contains(host.run(t, "iptables-save"), "-d "+webIP)) }
 
 	lock := flock.New("/run/xtables.lock")
-	must(0, lock.Lock())
+	must.Have(0, lock.Lock())
 	defer lock.Close()
 	n.put(ct.Service("web", webIP), ct.Slice("web", "web", a.ip))
 	hurry(t, clock, "true", func() string { return fmt.Sprint(log.has("holds the xtables lock")) })
-	must(0, lock.Unlock())
+	must.Have(0, lock.Unlock())
 	hurry(t, clock, "true", installed)
 	host.expect(t, "tcp", web, "a sees "+gateway)
 
@@ -234,18 +235,18 @@ func TestSwitchingModes(t *testing.T) {
 		a.expect(t, "tcp", web, "a sees "+gateway)
 	}
 	n.stop()
-	must(0, Reset(t.Context(), n.config.Dir))
+	must.Have(0, Reset(t.Context(), n.config.Dir))
 	eventually(t, "false false", modes)
 }
 
 func TestWarnsIfTheConntrackLimitCannotBeSet(t *testing.T) {
 	settings, log := t.TempDir(), &lockedBuffer{}
 	limit := filepath.Join(settings, "nf_conntrack_max")
-	must(0, os.WriteFile(limit, []byte("100"), 0o600))
+	must.Have(0, os.WriteFile(limit, []byte("100"), 0o600))
 	startNode(t, log.option, func(n *Network) {
 		n.conntrackSettings, n.config.ConntrackMaxPerCore, n.config.ConntrackMin = settings, 1, 5000
 	})
 	eventually(t, "5000 true", func() string {
-		return fmt.Sprint(string(must(os.ReadFile(limit))), " ", log.has("nf_conntrack_buckets"))
+		return fmt.Sprint(string(must.Have(os.ReadFile(limit))), " ", log.has("nf_conntrack_buckets"))
 	})
 }

@@ -8,24 +8,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func touch(t *testing.T, elements ...string) string {
 	t.Helper()
 	path := filepath.Join(elements...)
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, nil, 0o600))
+	must.Pass(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.Pass(t, os.WriteFile(path, nil, 0o600))
 	return path
 }
 
@@ -40,15 +34,15 @@ func TestLinksAreNotFollowed(t *testing.T) {
 	outside, root := t.TempDir(), filepath.Join(t.TempDir(), "root")
 	precious := touch(t, outside, "precious")
 	touch(t, root, "a", "b", "file")
-	must(t, os.Symlink(outside, filepath.Join(root, "a", "link")))
-	must(t, os.Chmod(filepath.Join(root, "a", "b"), 0o500))
+	must.Pass(t, os.Symlink(outside, filepath.Join(root, "a", "link")))
+	must.Pass(t, os.Chmod(filepath.Join(root, "a", "b"), 0o500))
 
-	must(t, safefs.RemoveAll(root))
+	must.Pass(t, safefs.RemoveAll(root))
 	wantExists(t, root, false)
-	must(t, safefs.RemoveAll(root))
+	must.Pass(t, safefs.RemoveAll(root))
 
-	must(t, os.Symlink(outside, root))
-	must(t, safefs.RemoveAll(root+"/"))
+	must.Pass(t, os.Symlink(outside, root))
+	must.Pass(t, safefs.RemoveAll(root+"/"))
 	wantExists(t, root, false)
 	wantExists(t, precious, true)
 }
@@ -58,9 +52,9 @@ func TestMountsAreNotEntered(t *testing.T) {
 	outside, root := t.TempDir(), t.TempDir()
 	precious, other := touch(t, outside, "precious"), touch(t, root, "other")
 	volume := filepath.Dir(touch(t, root, "pod", "volume", "covered"))
-	must(t, unix.Mount(outside, volume, "", unix.MS_BIND, ""))
+	must.Pass(t, unix.Mount(outside, volume, "", unix.MS_BIND, ""))
 	file := touch(t, root, "file")
-	must(t, unix.Mount(precious, file, "", unix.MS_BIND, ""))
+	must.Pass(t, unix.Mount(precious, file, "", unix.MS_BIND, ""))
 
 	for _, path := range []string{root, volume, file} {
 		if err := safefs.RemoveAll(path); !errors.Is(err, safefs.ErrMountPoint) {
@@ -69,8 +63,8 @@ func TestMountsAreNotEntered(t *testing.T) {
 	}
 	wantExists(t, other, false)
 
-	must(t, safefs.UnmountAll(root))
-	must(t, safefs.RemoveAll(root))
+	must.Pass(t, safefs.UnmountAll(root))
+	must.Pass(t, safefs.RemoveAll(root))
 	wantExists(t, root, false)
 	wantExists(t, precious, true)
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/proa-project/proa/internal/must"
 )
 
 const affinity = `nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}`
@@ -22,7 +24,7 @@ func TestDefaultClassKeepsDataUntilTheClaimGoes(t *testing.T) {
 	volume := f.claim("data").Spec.VolumeName
 	folder := filepath.Join(f.config.Dir, "persistent", volume)
 	_, err := os.Stat(folder)
-	must(t, err)
+	must.Pass(t, err)
 	f.delete("persistentvolumeclaims", "data")
 	f.awaitGone("persistentvolumes", volume)
 	_, err = os.Stat(folder)
@@ -32,15 +34,15 @@ func TestDefaultClassKeepsDataUntilTheClaimGoes(t *testing.T) {
 func TestVolumesWithoutADriver(t *testing.T) {
 	f := newFixture(t)
 	data, bin := t.TempDir(), t.TempDir()
-	must(t, os.Chmod(data, 0o755))
-	must(t, os.WriteFile(filepath.Join(data, "file"), []byte("kept\n"), 0o644))
+	must.Pass(t, os.Chmod(data, 0o755))
+	must.Pass(t, os.WriteFile(filepath.Join(data, "file"), []byte("kept\n"), 0o644))
 	// No NFS server runs here, so the host's program is wrapped to bind the share's path.
 	mount, err := exec.LookPath("mount")
 	if err != nil {
 		t.Skip(err)
 	}
 	wrapper := fmt.Sprintf("#!/bin/sh\n[ \"$2 $4 ${5%%%%:*}\" = 'nfs vers=4 files.test' ] && set -- --bind \"${5#*:}\" \"$6\"\nexec %s \"$@\"\n", mount)
-	must(t, os.WriteFile(filepath.Join(bin, "mount"), []byte(wrapper), 0o755))
+	must.Pass(t, os.WriteFile(filepath.Join(bin, "mount"), []byte(wrapper), 0o755))
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 
 	for _, c := range []struct{ name, source, want string }{
@@ -53,7 +55,7 @@ func TestVolumesWithoutADriver(t *testing.T) {
 		f.run(c.name, `persistentVolumeClaim: {claimName: `+c.name+`}`, mountsData, "cat /data/file; stat -c %g /data/file", c.want)
 		f.remove("pods", c.name)
 		_, err := os.Stat(filepath.Join(data, "file"))
-		must(t, err)
+		must.Pass(t, err)
 	}
 
 	f.launch("flag", `nfs: {server: "--bind", path: /}`, mountsData, "true")
@@ -68,13 +70,13 @@ func TestLocalDiskIsFormattedOnce(t *testing.T) {
 		t.Skip(err)
 	}
 	file := filepath.Join(t.TempDir(), "disk")
-	must(t, os.WriteFile(file, make([]byte, 8<<20), 0o600))
+	must.Pass(t, os.WriteFile(file, make([]byte, 8<<20), 0o600))
 	output, err := exec.Command("losetup", "--find", "--show", file).Output()
 	if err != nil {
 		t.Skip("no loop device: ", err)
 	}
 	device := strings.TrimSpace(string(output))
-	t.Cleanup(func() { must(t, exec.Command("losetup", "--detach", device).Run()) })
+	t.Cleanup(func() { must.Pass(t, exec.Command("losetup", "--detach", device).Run()) })
 	f.create("persistentvolumes", "disk", `spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: `+device+`}, `+affinity+`}`)
 	f.create("persistentvolumeclaims", "data", `spec: {storageClassName: "", `+request+`}`)
 	f.run("writer", theClaim, mountsData, "echo kept >/data/file", "")

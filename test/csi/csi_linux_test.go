@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	agentcsi "github.com/proa-project/proa/internal/agent/csi"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/persistent"
 )
 
@@ -22,7 +23,7 @@ func TestVolumeOutlivesItsPod(t *testing.T) {
 	d := f.install("disk.example.test")
 	unregister := f.register(d)
 	node, err := f.Client.CoreV1().Nodes().Get(t.Context(), nodeName, get)
-	must(t, err)
+	must.Pass(t, err)
 	expect(t, "the node's zone and ID", node.Labels[zoneKey]+" "+node.Annotations["csi.volume.kubernetes.io/nodeid"], `east {"disk.example.test":"id-n1"}`)
 
 	f.create("storageclasses", "disk", `provisioner: disk.example.test, volumeBindingMode: WaitForFirstConsumer, allowVolumeExpansion: true, mountOptions: [noatime]`)
@@ -34,11 +35,11 @@ func TestVolumeOutlivesItsPod(t *testing.T) {
 	volume := f.claim("data").Spec.VolumeName
 	expect(t, "the rounded size", f.claim("data").Status.Capacity.Storage().Value(), 2*gigabyte)
 	summary, err := f.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", nodeName, "proxy/stats/summary").DoRaw(t.Context())
-	must(t, err)
+	must.Pass(t, err)
 	expect(t, "stats name the claim", strings.Contains(string(summary), `"pvcRef"`), true)
 
 	_, err = f.Client.CoreV1().PersistentVolumeClaims(namespace).Patch(t.Context(), "data", types.MergePatchType, []byte(`{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}`), metav1.PatchOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	f.eventually("the expansion", func() bool { return f.claim("data").Status.Capacity.Storage().Value() == 4*gigabyte })
 	expect(t, "what is left of resizing", len(f.claim("data").Status.Conditions)+len(f.claim("data").Status.AllocatedResourceStatuses), 0)
 	f.remove("pods", "sharer")
@@ -47,7 +48,7 @@ func TestVolumeOutlivesItsPod(t *testing.T) {
 	// The pod goes by force while agent and driver are away.
 	unregister()
 	f.stopAgent()
-	must(t, f.Client.CoreV1().Pods(namespace).Delete(t.Context(), "writer", *metav1.NewDeleteOptions(0)))
+	must.Pass(t, f.Client.CoreV1().Pods(namespace).Delete(t.Context(), "writer", *metav1.NewDeleteOptions(0)))
 	f.startAgent()
 	f.register(d)
 	f.awaitDetached()
@@ -57,13 +58,13 @@ func TestVolumeOutlivesItsPod(t *testing.T) {
 
 	f.run("reader", theClaim, mountsData, "cat /data/sub/file; df -m /data | awk 'END {print $2}'", "kept 3815")
 	f.stopAgent()
-	must(t, agentcsi.Unmount(f.config.Dir))
+	must.Pass(t, agentcsi.Unmount(f.config.Dir))
 	_, err = os.Stat(filepath.Join(d.lastPublished().TargetPath, "sub"))
 	expect(t, "a reset unmounts", os.IsNotExist(err), true)
 	f.startAgent()
 	f.remove("pods", "reader")
 	f.awaitDetached()
-	must(t, unix.Access(filepath.Join(d.disk(volume), "sub/file"), unix.F_OK))
+	must.Pass(t, unix.Access(filepath.Join(d.disk(volume), "sub/file"), unix.F_OK))
 
 	f.delete("persistentvolumeclaims", "data")
 	f.awaitGone("persistentvolumes", volume)
@@ -103,7 +104,7 @@ func TestDriverTakesOverGroupAndTokens(t *testing.T) {
 	first := d.lastPublished()
 	expect(t, "the mount group", first.VolumeCapability.GetMount().VolumeMountGroup, "2000")
 	expect(t, "the token is among the secrets alone", first.Secrets[tokens] != "" && first.VolumeContext[tokens] == "", true)
-	must(t, f.Client.CoreV1().RESTClient().Post().AbsPath("/api/v1/nodes", nodeName, "proxy", persistent.RefreshRoute).Do(t.Context()).Error())
+	must.Pass(t, f.Client.CoreV1().RESTClient().Post().AbsPath("/api/v1/nodes", nodeName, "proxy", persistent.RefreshRoute).Do(t.Context()).Error())
 	f.eventually("another publish", func() bool { return d.lastPublished() != first })
 	expect(t, "the token is kept", d.lastPublished().Secrets[tokens] == first.Secrets[tokens], true)
 }
@@ -116,8 +117,8 @@ func TestInTreeVolumesReachTheirDrivers(t *testing.T) {
 	} {
 		d := f.install(vendor.driver)
 		f.register(d)
-		must(t, d.makeDisk("old", gigabyte))
-		must(t, os.WriteFile(filepath.Join(d.disk("old"), "file"), []byte(vendor.name+"\n"), 0o644))
+		must.Pass(t, d.makeDisk("old", gigabyte))
+		must.Pass(t, os.WriteFile(filepath.Join(d.disk("old"), "file"), []byte(vendor.name+"\n"), 0o644))
 		f.create("persistentvolumes", vendor.name, `spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, `+vendor.source+`}`)
 		f.create("persistentvolumeclaims", vendor.name, `spec: {storageClassName: "", volumeName: `+vendor.name+`, `+request+`}`)
 		for _, source := range []string{`persistentVolumeClaim: {claimName: ` + vendor.name + `}`, vendor.source} {

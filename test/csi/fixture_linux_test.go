@@ -22,6 +22,7 @@ import (
 	"github.com/proa-project/proa/internal/agent"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/safefs"
@@ -53,14 +54,14 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	dir, err := os.MkdirTemp("", "csi") //nolint:usetesting // a test's own is too long for sockets
-	must(t, err)
-	t.Cleanup(func() { must(t, safefs.RemoveAll(dir)) })
+	must.Pass(t, err)
+	t.Cleanup(func() { must.Pass(t, safefs.RemoveAll(dir)) })
 	rt := builtintest.Open(t, dir)
 
 	f := &fixture{Cluster: clustertest.StartWith(t, cluster.Config{LocalClass: true}), t: t, dir: dir}
 	credentials, _ := f.As(t, "system:node:"+nodeName, user.NodesGroup)
 	client, err := agent.NewClient(credentials)
-	must(t, err)
+	must.Pass(t, err)
 	f.config = agent.Config{
 		NodeName: nodeName, Client: client, Runtime: rt, Dir: filepath.Join(dir, "agent"), ResolvConf: os.DevNull,
 		Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, ClusterDNS: []netip.Addr{netip.MustParseAddr("10.96.0.10")},
@@ -74,7 +75,7 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) startAgent() {
 	a, err := agent.New(f.config)
-	must(f.t, err)
+	must.Pass(f.t, err)
 	unserve := f.ServeNode(nodeName, a.Handler())
 	ctx, cancel := context.WithCancel(f.t.Context())
 	done := make(chan error)
@@ -82,7 +83,7 @@ func (f *fixture) startAgent() {
 	f.stopAgent = sync.OnceFunc(func() {
 		cancel()
 		unserve()
-		must(f.t, <-done)
+		must.Pass(f.t, <-done)
 	})
 	f.t.Cleanup(f.stopAgent)
 }
@@ -101,8 +102,8 @@ func (f *fixture) path(resource string) string {
 func (f *fixture) create(resource, name, fields string) {
 	f.t.Helper()
 	body, err := yaml.YAMLToJSON([]byte("{metadata: {name: " + name + "}, " + fields + "}"))
-	must(f.t, err)
-	must(f.t, f.Client.CoreV1().RESTClient().Post().AbsPath(f.path(resource)).SetHeader("Content-Type", "application/json").Body(body).Do(f.t.Context()).Error())
+	must.Pass(f.t, err)
+	must.Pass(f.t, f.Client.CoreV1().RESTClient().Post().AbsPath(f.path(resource)).SetHeader("Content-Type", "application/json").Body(body).Do(f.t.Context()).Error())
 }
 
 func (f *fixture) exists(resource, name string) bool {
@@ -111,7 +112,7 @@ func (f *fixture) exists(resource, name string) bool {
 
 func (f *fixture) delete(resource, name string) {
 	f.t.Helper()
-	must(f.t, f.Client.CoreV1().RESTClient().Delete().AbsPath(f.path(resource), name).Do(f.t.Context()).Error())
+	must.Pass(f.t, f.Client.CoreV1().RESTClient().Delete().AbsPath(f.path(resource), name).Do(f.t.Context()).Error())
 }
 
 func (f *fixture) awaitGone(resource, name string) {
@@ -127,7 +128,7 @@ func (f *fixture) remove(resource, name string) {
 
 func (f *fixture) claim(name string) *corev1.PersistentVolumeClaim {
 	claim, err := f.Client.CoreV1().PersistentVolumeClaims(namespace).Get(f.t.Context(), name, get)
-	must(f.t, err)
+	must.Pass(f.t, err)
 	return claim
 }
 
@@ -166,7 +167,7 @@ func (f *fixture) awaitDetached() {
 
 func (f *fixture) events() (text string) {
 	events, err := f.Client.CoreV1().Events("").List(f.t.Context(), list)
-	must(f.t, err)
+	must.Pass(f.t, err)
 	for _, event := range events.Items {
 		text += event.Reason + ": " + event.Message + "\n"
 	}
@@ -189,12 +190,5 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -26,6 +26,7 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/proa-project/proa/internal/agent/plugin"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/persistent"
 )
 
@@ -34,14 +35,14 @@ var realSidecars = flag.String("sidecars", "", "a folder with csi-provisioner, c
 // install serves a driver and runs its sidecars, all but the registrar.
 func (f *fixture) install(name string) *driver {
 	d := &driver{name: name, dir: filepath.Join(f.dir, name), kubeletDir: f.config.Services.PluginDir, staged: map[string]bool{}}
-	must(f.t, os.Mkdir(d.dir, 0o755))
+	must.Pass(f.t, os.Mkdir(d.dir, 0o755))
 	f.t.Cleanup(f.serve(d.socket(), func(s *grpc.Server) {
 		spec.RegisterIdentityServer(s, d)
 		spec.RegisterControllerServer(s, d)
 		spec.RegisterNodeServer(s, d)
 	}))
 	conn, err := plugin.Dial(d.socket())
-	must(f.t, err)
+	must.Pass(f.t, err)
 	s := standIn{name, f.Client, spec.NewControllerClient(conn)}
 	steps := []func(context.Context){s.attach}
 	if *realSidecars == "" {
@@ -64,7 +65,7 @@ func (d *driver) socket() string { return d.dir + ".sock" }
 // register runs a driver's registrar until stop is called, and returns once the node has recorded the driver.
 func (f *fixture) register(d *driver) (stop func()) {
 	registry := filepath.Join(d.kubeletDir, "plugins_registry")
-	must(f.t, os.MkdirAll(registry, 0o750))
+	must.Pass(f.t, os.MkdirAll(registry, 0o750))
 	var end func()
 	if *realSidecars == "" {
 		end = f.serve(filepath.Join(registry, d.name+"-reg.sock"), func(s *grpc.Server) { registration.RegisterRegistrationServer(s, registrar{driver: d}) })
@@ -83,7 +84,7 @@ func (f *fixture) register(d *driver) (stop func()) {
 
 func (f *fixture) serve(socket string, register func(*grpc.Server)) (stop func()) {
 	listener, err := net.Listen("unix", socket)
-	must(f.t, err)
+	must.Pass(f.t, err)
 	server := grpc.NewServer()
 	register(server)
 	go func() { _ = server.Serve(listener) }()
@@ -93,14 +94,14 @@ func (f *fixture) serve(socket string, register func(*grpc.Server)) (stop func()
 func (f *fixture) start(program string, d *driver, args ...string) (stop func()) {
 	cmd := exec.Command(filepath.Join(*realSidecars, program), append(args, "--csi-address="+d.socket())...)
 	cmd.Stderr = f.t.Output()
-	must(f.t, cmd.Start())
+	must.Pass(f.t, cmd.Start())
 	return func() { _ = cmd.Process.Signal(unix.SIGTERM); _ = cmd.Wait() }
 }
 
 func (f *fixture) kubeconfig() string {
 	c, _ := f.As(f.t, "sidecar", "system:masters")
 	path := filepath.Join(f.t.TempDir(), "kubeconfig")
-	must(f.t, clientcmd.WriteToFile(clientcmdapi.Config{
+	must.Pass(f.t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"c": {Server: c.Host, CertificateAuthorityData: c.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"c": {ClientCertificateData: c.CertData, ClientKeyData: c.KeyData}},
 		Contexts:       map[string]*clientcmdapi.Context{"c": {Cluster: "c", AuthInfo: "c"}},

@@ -48,6 +48,7 @@ var mayImport = map[string]string{
 	"safefs":   "",
 	"version":  "",
 	"testenv":  "",
+	"must":     "",
 
 	"persistent": "",
 }

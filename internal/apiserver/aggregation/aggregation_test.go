@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/auth/pki"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestBackendLearnsOnlyTheAuthorizedIdentity(t *testing.T) {
@@ -52,7 +53,7 @@ func TestOrdinaryCertificateIsNoFrontProxy(t *testing.T) {
 	config, _ := w.As(t, "front-proxy-client")
 	request := &http.Request{
 		Header: http.Header{"X-Remote-User": {"ann"}},
-		TLS:    &tls.ConnectionState{PeerCertificates: []*x509.Certificate{must(tls.X509KeyPair(config.CertData, config.KeyData)).Leaf}},
+		TLS:    &tls.ConnectionState{PeerCertificates: []*x509.Certificate{must.Have(tls.X509KeyPair(config.CertData, config.KeyData)).Leaf}},
 	}
 	if _, ok, err := w.publishedAuthenticator().AuthenticateRequest(request); ok || err == nil {
 		t.Errorf("accepted: %v, error: %v", ok, err)
@@ -61,8 +62,8 @@ func TestOrdinaryCertificateIsNoFrontProxy(t *testing.T) {
 
 func TestOlderFolderGetsAFrontProxyAuthorityAndKeepsIt(t *testing.T) {
 	dir, clock := t.TempDir(), clock.RealClock{}
-	general, first := must(pki.Open(dir, clock)).CertificatePEM(), must(pki.OpenFrontProxy(dir, clock)).CertificatePEM()
-	if bytes.Equal(general, first) || !bytes.Equal(first, must(pki.OpenFrontProxy(dir, clock)).CertificatePEM()) {
+	general, first := must.Have(pki.Open(dir, clock)).CertificatePEM(), must.Have(pki.OpenFrontProxy(dir, clock)).CertificatePEM()
+	if bytes.Equal(general, first) || !bytes.Equal(first, must.Have(pki.OpenFrontProxy(dir, clock)).CertificatePEM()) {
 		t.Error("the front proxy's authority is shared, or was not kept")
 	}
 }
@@ -72,13 +73,13 @@ func TestWatchesAndUpgradesStream(t *testing.T) {
 	w.deploy("Passed")
 	watch := w.open("GET", api+"/cods?watch=1", "")
 	defer func() { _ = watch.Body.Close() }()
-	if line := must(bufio.NewReader(watch.Body).ReadString('\n')); line != "event\n" {
+	if line := must.Have(bufio.NewReader(watch.Body).ReadString('\n')); line != "event\n" {
 		t.Errorf("the watch gave %q", line)
 	}
 	upgraded := w.open("GET", api+"/cods/one/talk", "", "Connection", "Upgrade", "Upgrade", "echo")
 	defer func() { _ = upgraded.Body.Close() }()
-	must(io.WriteString(upgraded.Body.(io.Writer), "hello\n"))
-	if line := must(bufio.NewReader(upgraded.Body).ReadString('\n')); line != "hello\n" {
+	must.Have(io.WriteString(upgraded.Body.(io.Writer), "hello\n"))
+	if line := must.Have(bufio.NewReader(upgraded.Body).ReadString('\n')); line != "hello\n" {
 		t.Errorf("the echo was %q", line)
 	}
 }
@@ -120,9 +121,9 @@ func TestOpenAPIIsMerged(t *testing.T) {
 			t.Errorf("v2 has %q: %v", text, !wanted)
 		}
 	}
-	must(w.Client.Discovery().OpenAPISchema())
-	paths := must(w.Client.Discovery().OpenAPIV3().Paths())
-	if got := string(must(paths[api[1:]].Schema("application/json"))); got != documents["/openapi/v3"+api] || paths["api/v1"] == nil {
+	must.Have(w.Client.Discovery().OpenAPISchema())
+	paths := must.Have(w.Client.Discovery().OpenAPIV3().Paths())
+	if got := string(must.Have(paths[api[1:]].Schema("application/json"))); got != documents["/openapi/v3"+api] || paths["api/v1"] == nil {
 		t.Errorf("v3 has %d documents, and the backend's is %s", len(paths), got)
 	}
 }

@@ -31,6 +31,7 @@ import (
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 const (
@@ -61,19 +62,12 @@ type seen struct {
 	Header http.Header
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func start(t *testing.T, serverNames ...string) *world {
 	t.Helper()
 	server := httptest.NewUnstartedServer(nil)
 	t.Cleanup(server.Close)
-	ca, key := must(pki.New(clock.RealClock{})), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	der := must(ca.Sign(x509.Certificate{Subject: pkix.Name{CommonName: serviceHost}, DNSNames: serverNames}, key.Public(), time.Hour))
+	ca, key := must.Have(pki.New(clock.RealClock{})), must.Have(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	der := must.Have(ca.Sign(x509.Certificate{Subject: pkix.Name{CommonName: serviceHost}, DNSNames: serverNames}, key.Public(), time.Hour))
 	w := &world{t: t, caBundle: ca.CertificatePEM(), Cluster: clustertest.StartWith(t, cluster.Config{
 		Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
@@ -86,7 +80,7 @@ func start(t *testing.T, serverNames ...string) *world {
 }
 
 func (w *world) publishedAuthenticator() authenticator.Request {
-	data := must(w.Client.CoreV1().ConfigMaps("kube-system").Get(w.t.Context(), "extension-apiserver-authentication", metav1.GetOptions{})).Data
+	data := must.Have(w.Client.CoreV1().ConfigMaps("kube-system").Get(w.t.Context(), "extension-apiserver-authentication", metav1.GetOptions{})).Data
 	list := func(key string) (values headerrequest.StaticStringSlice) {
 		if err := json.Unmarshal([]byte(data["requestheader-"+key]), &values); err != nil {
 			w.t.Fatal(key, err)
@@ -130,18 +124,18 @@ func extension(auth authenticator.Request) http.HandlerFunc {
 func (w *world) open(method, path, body string, headers ...string) *http.Response {
 	config := rest.CopyConfig(w.Config)
 	config.NextProtos = []string{"http/1.1"}
-	request := must(http.NewRequestWithContext(w.t.Context(), method, config.Host+path, strings.NewReader(body)))
+	request := must.Have(http.NewRequestWithContext(w.t.Context(), method, config.Host+path, strings.NewReader(body)))
 	request.Header.Set("Content-Type", "application/json")
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Add(headers[i], headers[i+1])
 	}
-	return must(must(rest.TransportFor(config)).RoundTrip(request))
+	return must.Have(must.Have(rest.TransportFor(config)).RoundTrip(request))
 }
 
 func (w *world) do(method, path, body string, headers ...string) (int, string) {
 	response := w.open(method, path, body, headers...)
 	defer func() { _ = response.Body.Close() }()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Have(io.ReadAll(response.Body)))
 }
 
 func (w *world) expect(code int, method, path, body string, headers ...string) string {
@@ -156,7 +150,7 @@ func (w *world) expect(code int, method, path, body string, headers ...string) s
 func (w *world) register(version, group string, priority int) {
 	w.expect(201, "POST", apiServices, fmt.Sprintf(`{"metadata": {"name": "%[1]s.%[2]s"}, "spec": {"version": %[1]q, "group": %[2]q,
 		"groupPriorityMinimum": %d, "versionPriority": 10, "service": {"namespace": "default", "name": "fish"}, "caBundle": %s}}`,
-		version, group, priority, must(json.Marshal(w.caBundle))))
+		version, group, priority, must.Have(json.Marshal(w.caBundle))))
 }
 
 func (w *world) addService() {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/registry"
 )
 
@@ -65,19 +66,19 @@ func TestAddressesAreHandedOutOnce(t *testing.T) {
 	if _, err := registry.Create(t.Context(), client, heir); !blamed(t, err).Has("spec.clusterIPs") {
 		t.Errorf("asking for a taken address, got %v", err)
 	}
-	must(t, client.Delete(t.Context(), first, metav1.DeleteOptions{}))
+	must.Pass(t, client.Delete(t.Context(), first, metav1.DeleteOptions{}))
 	heir.Spec.Ports = services[1].Spec.Ports
 	if _, err := registry.Create(t.Context(), client, heir); !blamed(t, err).Has("spec.ports[0].nodePort") {
 		t.Errorf("asking for a taken port, got %v", err)
 	}
 	_, err := registry.Create(t.Context(), client, newService("heir", first.Spec))
-	must(t, err)
+	must.Pass(t, err)
 }
 
 func TestDualStack(t *testing.T) {
 	client := newClient(t, catalog.Builtin(), "fd00::/64", "10.96.0.0/16")
 	service, err := registry.Create(t.Context(), client, newService("web", corev1.ServiceSpec{}))
-	must(t, err)
+	must.Pass(t, err)
 	primary := service.Spec.ClusterIP
 	for _, step := range []struct {
 		policy   corev1.IPFamilyPolicy
@@ -88,7 +89,7 @@ func TestDualStack(t *testing.T) {
 		{corev1.IPFamilyPolicySingleStack, "[IPv6]"},
 	} {
 		service, err = registry.Update(t.Context(), client, service, func(s *corev1.Service) { s.Spec.IPFamilyPolicy = &step.policy })
-		must(t, err)
+		must.Pass(t, err)
 		spec := service.Spec
 		if fmt.Sprint(spec.IPFamilies) != step.families || len(spec.ClusterIPs) != len(spec.IPFamilies) || spec.ClusterIP != primary {
 			t.Fatalf("as %s, got %v and %v", step.policy, spec.IPFamilies, spec.ClusterIPs)

@@ -26,6 +26,7 @@ import (
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/registry/registrytest"
 	"github.com/proa-project/proa/internal/store"
@@ -56,7 +57,7 @@ func newClient(t *testing.T, served *kinds.Set, cidrs ...string) *registry.Clien
 	_, client := registrytest.NewWithAdmission(t, served, oldStaysWhole(t), clock.RealClock{})
 	ranges := &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: cidrs}}
 	_, err := registry.Create(t.Context(), client, ranges)
-	must(t, err)
+	must.Pass(t, err)
 	return client
 }
 
@@ -83,15 +84,15 @@ func oldStaysWhole(t *testing.T) registry.Admission {
 func TestWrites(t *testing.T) {
 	served, covered := catalog.Builtin(), sets.New[string]()
 	files, err := filepath.Glob("testdata/*.yaml")
-	must(t, err)
+	must.Pass(t, err)
 	for _, file := range files {
 		text, err := os.ReadFile(file)
-		must(t, err)
+		must.Pass(t, err)
 		for document := range strings.SplitSeq(string(text), "\n---\n") {
 			var s suite
-			must(t, yaml.UnmarshalStrict([]byte(document), &s))
+			must.Pass(t, yaml.UnmarshalStrict([]byte(document), &s))
 			var header unstructured.Unstructured
-			must(t, header.UnmarshalJSON(s.Object))
+			must.Pass(t, header.UnmarshalJSON(s.Object))
 			kind := served.ByKind(header.GroupVersionKind().GroupKind())
 			covered.Insert(kind.Name)
 			groups := map[string][]write{"create": s.Create, "update": append(s.Update, write{Set: values{"metadata.labels": map[string]string{"any": "update"}}})}
@@ -129,10 +130,10 @@ func (w write) run(t *testing.T, client *registry.Client, kind *kinds.Kind, vali
 		object, err = registry.Create(ctx, client, w.Set.applied(t, kind, object))
 	} else {
 		object, err = registry.Create(t.Context(), client, object)
-		must(t, err)
+		must.Pass(t, err)
 		if w.Status != nil {
 			object, err = update(t.Context(), "status", w.Status)
-			must(t, err)
+			must.Pass(t, err)
 		}
 		object, err = update(ctx, strings.TrimPrefix(verb, "update"), w.Set)
 	}
@@ -159,7 +160,7 @@ func blamed(t *testing.T, err error) sets.Set[string] {
 			fields.Insert(cause.Field)
 		}
 	} else {
-		must(t, err)
+		must.Pass(t, err)
 	}
 	return fields
 }
@@ -172,17 +173,17 @@ func (v values) applied(t *testing.T, kind *kinds.Kind, object any) store.Object
 		root = with(root, strings.Split(path, "."), v[path])
 	}
 	text, err := json.Marshal(root)
-	must(t, err)
+	must.Pass(t, err)
 	result := kind.New()
-	must(t, yaml.UnmarshalStrict(text, result))
+	must.Pass(t, yaml.UnmarshalStrict(text, result))
 	return result
 }
 
 func tree(t *testing.T, object any) (root any) {
 	t.Helper()
 	text, err := json.Marshal(object)
-	must(t, err)
-	must(t, json.Unmarshal(text, &root))
+	must.Pass(t, err)
+	must.Pass(t, json.Unmarshal(text, &root))
 	return root
 }
 
@@ -217,10 +218,3 @@ func with(node any, path []string, value any) any {
 type recorder []string
 
 func (r *recorder) AddWarning(_, text string) { *r = append(*r, text) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/clock"
 	testclock "k8s.io/utils/clock/testing"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/network/iptables/iptablestest"
 	"github.com/proa-project/proa/internal/network/proxy"
 	"github.com/proa-project/proa/internal/network/proxy/proxytest"
@@ -21,18 +22,11 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // kernelState lists our chains and rules, each chain's in their order.
 func kernelState() string {
 	var state []string
 	for _, program := range []string{"iptables-save", "ip6tables-save"} {
-		lines := slices.Collect(strings.Lines(string(must(exec.Command(program).Output()))))
+		lines := slices.Collect(strings.Lines(string(must.Have(exec.Command(program).Output()))))
 		lines = slices.DeleteFunc(lines, func(line string) bool { return !strings.Contains(line, chainPrefix) })
 		slices.SortStableFunc(lines, func(a, b string) int {
 			return slices.Compare(strings.Fields(a)[:2], strings.Fields(b)[:2])
@@ -49,7 +43,7 @@ func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 			iptablestest.UseBackend(t, backend)
 			routes := proxy.Routes{}
 			install := func() *Ruleset {
-				return must(Install(t.Context(), proxytest.Ranges(), routes, clock.RealClock{}, func() {}))
+				return must.Have(Install(t.Context(), proxytest.Ranges(), routes, clock.RealClock{}, func() {}))
 			}
 			rules := install()
 			for seed := range 30 {
@@ -69,7 +63,7 @@ func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 				}
 			}
 			rules.Close()
-			if must(0, Remove(t.Context(), nil)); kernelState() != "" {
+			if must.Have(0, Remove(t.Context(), nil)); kernelState() != "" {
 				t.Errorf("after Remove the kernel holds\n%s", kernelState())
 			}
 		})
@@ -93,9 +87,9 @@ func (c *impatientClock) After(d time.Duration) <-chan time.Time {
 func TestWaitsForTheLock(t *testing.T) {
 	testenv.RequireRoot(t)
 	iptablestest.UseBackend(t, "legacy")
-	defer func() { must(0, Remove(t.Context(), nil)) }()
+	defer func() { must.Have(0, Remove(t.Context(), nil)) }()
 	lock := flock.New("/run/xtables.lock")
-	must(0, lock.Lock())
+	must.Have(0, lock.Lock())
 	defer lock.Close()
 
 	c := &impatientClock{FakeClock: testclock.NewFakeClock(time.Now()), waiting: func() {}}
@@ -106,10 +100,10 @@ func TestWaitsForTheLock(t *testing.T) {
 
 	c.waits, c.waiting = nil, func() {
 		if len(c.waits) == 7 {
-			must(0, lock.Unlock())
+			must.Have(0, lock.Unlock())
 		}
 	}
-	must(Install(t.Context(), proxytest.Ranges(), nil, c, func() {})).Close()
+	must.Have(Install(t.Context(), proxytest.Ranges(), nil, c, func() {})).Close()
 	if len(c.waits) != 7 || !strings.Contains(kernelState(), chainServices) {
 		t.Errorf("after %d waits, want 7, the kernel holds\n%s", len(c.waits), kernelState())
 	}

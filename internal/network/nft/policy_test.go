@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/network/catalog"
 	"github.com/proa-project/proa/internal/network/policy"
 	"github.com/proa-project/proa/internal/testenv"
@@ -48,11 +49,11 @@ func randomPlan(r *rand.Rand) *policy.Plan {
 
 func TestPolicyUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 	testenv.RequireRoot(t)
-	conn := must(nftables.New(nftables.AsLasting()))
+	conn := must.Have(nftables.New(nftables.AsLasting()))
 	defer func() { _ = conn.CloseLasting() }()
-	must(0, Remove())
+	must.Have(0, Remove())
 	r, host := rand.New(rand.NewPCG(1, 0)), PolicyHost{Ranges: testRanges, PodLinks: "proa"}
-	rules := must(InstallPolicies(host, randomPlan(r), func() {}))
+	rules := must.Have(InstallPolicies(host, randomPlan(r), func() {}))
 	for step := range 60 {
 		plan := randomPlan(r)
 		if err := rules.Update(plan); err != nil {
@@ -64,11 +65,11 @@ func TestPolicyUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 		got := kernelState(conn)
 		expectNFTCanList(t)
 		rules.Close()
-		rules = must(InstallPolicies(host, plan, func() {}))
+		rules = must.Have(InstallPolicies(host, plan, func() {}))
 		if want := kernelState(conn); !slices.Equal(got, want) {
 			t.Fatalf("after step %d the kernel holds\n%s\nwant\n%s", step, got, want)
 		}
 	}
 	rules.Close()
-	must(0, RemovePolicies())
+	must.Have(0, RemovePolicies())
 }

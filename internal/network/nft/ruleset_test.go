@@ -16,6 +16,7 @@ import (
 	"github.com/google/nftables"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/network/proxy"
 	"github.com/proa-project/proa/internal/network/proxy/proxytest"
 	"github.com/proa-project/proa/internal/testenv"
@@ -25,26 +26,19 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 var testRanges = proxytest.Ranges()
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // kernelState lists the chains, rules, sets and elements that the kernel holds.
 func kernelState(conn *nftables.Conn) []string {
 	var lines []string
-	for _, chain := range must(conn.ListChains()) {
+	for _, chain := range must.Have(conn.ListChains()) {
 		lines = append(lines, fmt.Sprintln(chain.Table.Family, "chain", chain.Name))
-		for i, rule := range must(conn.GetRules(chain.Table, chain)) {
-			lines = append(lines, fmt.Sprintln(chain.Table.Family, "rule", chain.Name, i, string(must(json.Marshal(rule.Exprs)))))
+		for i, rule := range must.Have(conn.GetRules(chain.Table, chain)) {
+			lines = append(lines, fmt.Sprintln(chain.Table.Family, "rule", chain.Name, i, string(must.Have(json.Marshal(rule.Exprs)))))
 		}
 	}
-	for _, table := range must(conn.ListTables()) {
-		for _, set := range must(conn.GetSets(table)) {
+	for _, table := range must.Have(conn.ListTables()) {
+		for _, set := range must.Have(conn.GetSets(table)) {
 			lines = append(lines, fmt.Sprintln(table.Family, "set", set.Name))
-			for _, element := range must(conn.GetSetElements(set)) {
+			for _, element := range must.Have(conn.GetSetElements(set)) {
 				lines = append(lines, fmt.Sprintf("%d element %s %x %x\n", table.Family, set.Name, element.Key, element.Val))
 			}
 		}
@@ -65,11 +59,11 @@ func expectNFTCanList(t *testing.T) {
 
 func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 	testenv.RequireRoot(t)
-	conn := must(nftables.New(nftables.AsLasting()))
+	conn := must.Have(nftables.New(nftables.AsLasting()))
 	defer func() { _ = conn.CloseLasting() }()
 
 	routes := proxy.Routes{}
-	rules := must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
+	rules := must.Have(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 	defer func() { rules.Close() }()
 	for seed := range 100 {
 		change := proxytest.Changes(seed)
@@ -84,7 +78,7 @@ func TestUpdatesLeaveWhatAnInstallWould(t *testing.T) {
 		got := kernelState(conn)
 		expectNFTCanList(t)
 		rules.Close()
-		rules = must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
+		rules = must.Have(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 		if want := kernelState(conn); !slices.Equal(got, want) {
 			t.Fatalf("after seed %d the kernel holds\n%s\nwant\n%s", seed, got, want)
 		}
@@ -99,14 +93,14 @@ func TestInstallsManyRoutesAtOnce(t *testing.T) {
 		backend := netip.AddrPortFrom(netip.MustParseAddr("10.244.0.2"), uint16(1+len(routes)))
 		routes[proxy.Frontend{Addr: netip.AddrPortFrom(addr, 80), Protocol: corev1.ProtocolTCP}] = &proxy.Route{Backends: []netip.AddrPort{backend}}
 	}
-	rules := must(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
+	rules := must.Have(Install(testRanges, routes, func() { t.Error("our own change passed for damage") }))
 	defer rules.Close()
 
-	conn := must(nftables.New())
+	conn := must.Have(nftables.New())
 	// A listing may repeat elements while the kernel resizes the set.
 	keys := map[string]bool{}
 	for range 10 {
-		for _, element := range must(conn.GetSetElements(rules.tables[0].backends)) {
+		for _, element := range must.Have(conn.GetSetElements(rules.tables[0].backends)) {
 			keys[string(element.Key)] = true
 		}
 		if len(keys) == count {
@@ -122,6 +116,6 @@ func TestRulesUnderAPluginCanBeListed(t *testing.T) {
 	for i := range ranges {
 		ranges[i].Gateway, ranges[i].Pods = netip.Addr{}, ranges[i].Cluster
 	}
-	defer must(Install(ranges, nil, func() {})).Close()
+	defer must.Have(Install(ranges, nil, func() {})).Close()
 	expectNFTCanList(t)
 }

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin"
 	"github.com/proa-project/proa/internal/safefs"
@@ -28,9 +29,9 @@ func kill(t *testing.T, suffix string) {
 		t.Fatalf("%d processes match %q, want 1", len(pids), suffix)
 	}
 	fd, err := unix.PidfdOpen(pids[0], 0)
-	must(t, err)
+	must.Pass(t, err)
 	defer unix.Close(fd)
-	must(t, unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0))
+	must.Pass(t, unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0))
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
 	}
@@ -52,7 +53,7 @@ func (n *node) killSupervisor() { kill(n.t, "supervise "+n.config.Dir) }
 func (n *node) wantClean(uid string) {
 	n.t.Helper()
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(n.config.Dir))
-	must(n.t, err)
+	must.Pass(n.t, err)
 	want(n.t, "mounts left", len(mounts), 0)
 	for _, pattern := range []string{
 		"/sys/fs/cgroup/proa-*/pod" + uid, "/sys/fs/cgroup/*/proa-*/pod" + uid, "/run/proa-*/*",
@@ -75,12 +76,12 @@ func TestContainersOutliveTheAgent(t *testing.T) {
 	short := n.start("p", "echo before; read </gate; echo after; exit 5", gate)
 	before := n.pod("p")
 
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	n.open()
 	if after := n.pod("p"); !reflect.DeepEqual(after, before) {
 		t.Errorf("adopted\n%+v, want\n%+v", after, before)
 	}
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	open()
 	n.open()
 	want(t, "exit code", n.exit("p", short).Code, 5)
@@ -95,14 +96,14 @@ func TestContainersOutliveTheSupervisor(t *testing.T) {
 	id := n.start("p", "trap 'exit 6' TERM; echo before; read </gate; echo unwatched; sleep 1000 & wait", gate)
 	n.awaitOutput(id, "before")
 
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	n.killSupervisor()
 	open()
 	n.open()
 	n.awaitOutput(id, "before\nunwatched\n")
 
 	n.killSupervisor() // this time under a running agent
-	must(t, n.StopContainer(n.ctx, id, time.Hour))
+	must.Pass(t, n.StopContainer(n.ctx, id, time.Hour))
 	// Only from Linux 6.15 is the status of another's child sure to be known.
 	if exit := n.exit("p", id); exit.Reason != runtime.ReasonUnknown {
 		want(t, "exit code", exit.Code, 6)
@@ -132,7 +133,7 @@ func TestSupervisorDiesDuringStart(t *testing.T) {
 	want(t, "listed as running", len(running), started)
 	n.exit("interrupted", n.start("interrupted", "true"))
 	want(t, "processes", len(processes("sleep 8765")), started)
-	must(t, n.RemovePod(n.ctx, "interrupted"))
+	must.Pass(t, n.RemovePod(n.ctx, "interrupted"))
 	n.wantClean("interrupted")
 }
 
@@ -141,21 +142,21 @@ func TestReboot(t *testing.T) {
 	n.sandbox("p")
 	id := n.start("p", "exec sleep 6543")
 	_, err := n.Exec(n.ctx, id, []string{"sh", "-c", "until pidof sleep; do :; done"}, runtime.Streams{})
-	must(t, err)
-	must(t, n.Close())
+	must.Pass(t, err)
+	must.Pass(t, n.Close())
 	n.killSupervisor()
 	kill(t, "sleep 6543")
-	must(t, safefs.UnmountAll(n.config.Dir))
+	must.Pass(t, safefs.UnmountAll(n.config.Dir))
 	// What a power cut makes of records that were never synced.
 	for _, path := range []string{"pods/torn/sandbox.json", "containers/torn/container.json"} {
 		path = filepath.Join(n.config.Dir, path)
-		must(t, os.Mkdir(filepath.Dir(path), 0o700))
-		must(t, os.WriteFile(path, nil, 0o600))
+		must.Pass(t, os.Mkdir(filepath.Dir(path), 0o700))
+		must.Pass(t, os.WriteFile(path, nil, 0o600))
 	}
 
 	n.open()
 	pods, err := n.Pods(n.ctx)
-	must(t, err)
+	must.Pass(t, err)
 	if len(pods) != 1 || pods[0].Ready || len(pods[0].Addresses) > 0 {
 		t.Fatalf("got %+v, want one pod that is not ready", pods)
 	}
@@ -172,17 +173,17 @@ func TestRemovePodLeavesNothing(t *testing.T) {
 	id := n.start("removed", "echo up; exec sleep 1000")
 	n.awaitOutput(id, "up")
 
-	must(t, n.StopSandbox(n.ctx, "removed"))
+	must.Pass(t, n.StopSandbox(n.ctx, "removed"))
 	want(t, "ready", n.pod("removed").Ready, false)
 	want(t, "log of a stopped pod", n.output(id), "up\n")
 	for range 2 {
-		must(t, n.RemovePod(n.ctx, "removed"))
+		must.Pass(t, n.RemovePod(n.ctx, "removed"))
 	}
 	_, err := n.Pod(n.ctx, "removed")
 	want(t, "gone", errors.Is(err, runtime.ErrNotFound), true)
 	n.wantClean("removed")
 
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	want(t, "supervisors left", len(processes("supervise "+n.config.Dir)), 0)
 	goleak.VerifyNone(t, others)
 }
@@ -199,10 +200,10 @@ func TestReset(t *testing.T) {
 		t.Fatalf("reset under a running node: got %v", err)
 	}
 
-	must(t, n.Close())
-	must(t, builtin.Reset(n.ctx, n.config))
+	must.Pass(t, n.Close())
+	must.Pass(t, builtin.Reset(n.ctx, n.config))
 	n.wantClean("reset")
 	want(t, "processes left", len(processes("sleep 7654"))+len(processes("supervise "+n.config.Dir)), 0)
 	_, err := os.Stat(filepath.Join(volume, "precious"))
-	must(t, err)
+	must.Pass(t, err)
 }

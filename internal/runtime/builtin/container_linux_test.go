@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 )
@@ -23,8 +24,8 @@ func TestWhatAContainerSees(t *testing.T) {
 	n := newNode(t)
 	n.sandbox("web")
 	volume := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(volume, "file"), []byte("from the host\n"), 0o644))
-	must(t, os.Mkdir(filepath.Join(volume, "inner"), 0o755))
+	must.Pass(t, os.WriteFile(filepath.Join(volume, "file"), []byte("from the host\n"), 0o644))
+	must.Pass(t, os.Mkdir(filepath.Join(volume, "inner"), 0o755))
 	limits, wantLimits := "cat memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us", "67108864\n25000\n"
 	if cgroup.Unified() {
 		limits, wantLimits = "cat memory.max cpu.max", "67108864\n25000 100000\n"
@@ -111,7 +112,7 @@ func TestPodSharesNamespacesButNotFiles(t *testing.T) {
 		}
 	}
 	hostNet, err := os.Readlink("/proc/self/ns/net")
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "host network", n.output(n.start("host", "readlink /proc/self/ns/net")), hostNet+"\n")
 	want(t, "addresses", fmt.Sprint(n.pod("a").Addresses, n.pod("host").Addresses), "[10.0.0.2] []")
 }
@@ -130,13 +131,13 @@ func TestExits(t *testing.T) {
 
 	polite := n.start("p", "trap 'exit 7' TERM; echo up; sleep 1000 & wait")
 	n.awaitOutput(polite, "up")
-	must(t, n.StopContainer(n.ctx, polite, time.Hour))
+	must.Pass(t, n.StopContainer(n.ctx, polite, time.Hour))
 	want(t, "stopped", ending(polite), "Error 7")
 	deaf := n.start("p", "exec sleep 1000")
 	if n.RemoveContainer(n.ctx, deaf) == nil {
 		t.Error("removed a running container")
 	}
-	must(t, n.StopContainer(n.ctx, deaf, 10*time.Millisecond))
+	must.Pass(t, n.StopContainer(n.ctx, deaf, 10*time.Millisecond))
 	want(t, "killed", ending(deaf), "Error 137")
 
 	n.sandbox("bad")
@@ -190,7 +191,7 @@ func TestExec(t *testing.T) {
 	code, err := n.Exec(n.ctx, id, shell("cat; echo $A >&2; exit 255"), runtime.Streams{
 		Stdin: strings.NewReader("input"), Stdout: &stdout, Stderr: &stderr,
 	})
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "streams", fmt.Sprintf("%d %q %q", code, &stdout, &stderr), `255 "input" "1\n"`)
 
 	_, err = n.Exec(n.ctx, id, []string{"no-such-program"}, runtime.Streams{})
@@ -213,6 +214,6 @@ func TestExec(t *testing.T) {
 	code, err = n.Exec(n.ctx, id, shell(`printf ready; read word; until [ "$(stty size 2>&1)" = "30 100" ]; do :; done; echo $word $TERM; exit 4`), runtime.Streams{
 		TTY: true, Stdin: keys, Stdout: screen, Resize: sizes,
 	})
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "terminal", fmt.Sprintf("%d %s", code, &screen.got), "4 readyhello\r\nhello xterm\r\n")
 }

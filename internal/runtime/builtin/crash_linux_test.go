@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin"
 	"github.com/proa-project/proa/internal/runtime/image"
@@ -122,9 +123,9 @@ func liveOnce(ctx context.Context, r *builtin.Runtime, dir string, elaborate boo
 // moment within each step. PROA_SEED picks other moments.
 func TestCrashAtEveryStep(t *testing.T) {
 	n := newNode(t)
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	dir := filepath.Dir(n.config.Dir)
-	must(t, os.Mkdir(filepath.Join(dir, "leases"), 0o700))
+	must.Pass(t, os.Mkdir(filepath.Join(dir, "leases"), 0o700))
 	seed, _ := strconv.ParseUint(os.Getenv("PROA_SEED"), 10, 64)
 	random := rand.New(rand.NewPCG(seed, 0))
 
@@ -160,8 +161,8 @@ func TestCrashAtEveryStep(t *testing.T) {
 // interrupt runs an agent, and calls crash when it announces a step.
 func interrupt(t *testing.T, agent *exec.Cmd, step string, crash func(*os.Process)) error {
 	out, err := agent.StdoutPipe()
-	must(t, err)
-	must(t, agent.Start())
+	must.Pass(t, err)
+	must.Pass(t, agent.Start())
 	reached := false
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		if !reached && lines.Text() == step {

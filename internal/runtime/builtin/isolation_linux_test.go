@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -33,7 +34,7 @@ func TestSharedProcesses(t *testing.T) {
 	}
 	n.sandbox("shared", share)
 	want(t, "in a new sandbox", n.output(n.start("shared", "cat /proc/1/comm")), "pause\n")
-	must(t, n.RemovePod(n.ctx, "shared"))
+	must.Pass(t, n.RemovePod(n.ctx, "shared"))
 	n.wantClean("shared")
 
 	n.sandbox("p")
@@ -76,10 +77,10 @@ func TestUserNamespace(t *testing.T) {
 	want(t, "inside", n.run(id, "echo $(cat /proc/1/uid_map; stat -c %u / /new /bin/busybox /data /image/bin; hostname; sysctl -n net.ipv4.ip_unprivileged_port_start kernel.shm_rmid_forced)"),
 		"0 1048576 65536 0 0 0 0 0 users 77 1\n")
 	info, err := os.Stat(filepath.Join(volume, "new"))
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "owner on the host", info.Sys().(*syscall.Stat_t).Uid, 0)
 	want(t, "with a terminal", n.output(n.start("users", "id -u", func(c *runtime.ContainerConfig) { c.TTY, c.Security.User = true, new(int64(7)) })), "7\r\n")
-	must(t, n.RemovePod(n.ctx, "users"))
+	must.Pass(t, n.RemovePod(n.ctx, "users"))
 	n.wantClean("users")
 }
 
@@ -88,7 +89,7 @@ func TestProfiles(t *testing.T) {
 	n.sandbox("p")
 	local := func(text string) runtime.Security {
 		path := filepath.Join(t.TempDir(), "profile.json")
-		must(t, os.WriteFile(path, []byte(text), 0o600))
+		must.Pass(t, os.WriteFile(path, []byte(text), 0o600))
 		return runtime.Security{Seccomp: runtime.Profile{Kind: runtime.Localhost, Local: path}}
 	}
 	noChmod := local("\ufeff" + `{"defaultAction":"SCMP_ACT_ALLOW","syscalls":[{"names":["chmod","fchmodat"],"action":"SCMP_ACT_ERRNO"}]}`)
@@ -100,8 +101,8 @@ func TestProfiles(t *testing.T) {
 
 func mountTmpfs(t *testing.T, dir string) {
 	t.Helper()
-	must(t, os.MkdirAll(dir, 0o755))
-	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	must.Pass(t, os.MkdirAll(dir, 0o755))
+	must.Pass(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 }
 
@@ -121,22 +122,22 @@ func TestMounts(t *testing.T) {
 	want(t, "writable", n.run(id, "for d in /ro /ro/early /rro/early /image; do touch $d/x 2>/dev/null && echo $d; done; ls /rro/early"), "/ro/early\nx\n")
 	want(t, "a path of an image", n.run(id, "ls /image"), "group\npasswd\n")
 	mountTmpfs(t, volume+"/late")
-	must(t, os.WriteFile(volume+"/late/x", nil, 0o600))
+	must.Pass(t, os.WriteFile(volume+"/late/x", nil, 0o600))
 	want(t, "from the host", n.run(id, "echo /*/late/x"), "/both/late/x /in/late/x\n")
 	n.run(id, "mkdir /in/a /both/b; mount -t tmpfs none /in/a; mount -t tmpfs none /both/b; touch /in/a/x /both/b/x")
 	seen, _ := filepath.Glob(volume + "/[ab]/x")
 	want(t, "to the host", fmt.Sprint(seen), "["+volume+"/b/x]")
 
 	n.refuse("p", runtime.ContainerConfig{Mounts: []runtime.Mount{{Image: n.image.ID, Source: "no-such", Target: "/x"}}}, `the image has no "no-such"`)
-	must(t, unix.Mount("", volume, "", unix.MS_PRIVATE, ""))
+	must.Pass(t, unix.Mount("", volume, "", unix.MS_PRIVATE, ""))
 	n.refuse("p", runtime.ContainerConfig{Mounts: []runtime.Mount{{Source: volume, Target: "/x", Propagation: corev1.MountPropagationHostToContainer}}}, "does not propagate")
 }
 
 func TestDevices(t *testing.T) {
 	n := newNode(t)
 	n.sandbox("p")
-	must(t, os.MkdirAll("/run/cdi", 0o755)) // the tests' own /run
-	must(t, os.WriteFile("/run/cdi/test.json", []byte(`{"cdiVersion":"0.6.0","kind":"example.test/zero","devices":[
+	must.Pass(t, os.MkdirAll("/run/cdi", 0o755)) // the tests' own /run
+	must.Pass(t, os.WriteFile("/run/cdi/test.json", []byte(`{"cdiVersion":"0.6.0","kind":"example.test/zero","devices":[
 		{"name":"one","containerEdits":{"env":["CARD=one"],"deviceNodes":[{"path":"/dev/card","hostPath":"/dev/zero"}]}}]}`), 0o600))
 	id := n.start("p", "echo $CARD $(stat -c %t:%T /dev/card /dev/sink)", func(c *runtime.ContainerConfig) {
 		c.CDIDevices = []string{"example.test/zero=one"}
@@ -150,15 +151,15 @@ func TestDevices(t *testing.T) {
 func TestHandlers(t *testing.T) {
 	n := newNode(t)
 	program := filepath.Join(t.TempDir(), "wrapper")
-	must(t, os.WriteFile(program, []byte("#!/bin/sh\necho called >>\"$0.calls\"\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"), 0o700))
-	must(t, n.Close())
+	must.Pass(t, os.WriteFile(program, []byte("#!/bin/sh\necho called >>\"$0.calls\"\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"), 0o700))
+	must.Pass(t, n.Close())
 	n.config.Handlers = map[string]string{"wrapped": program}
 	n.open()
 	want(t, "handlers", len(n.Info().Handlers), 3)
 	n.sandbox("p", func(c *runtime.SandboxConfig) { c.Handler = "wrapped" })
 	n.run(n.start("p", "exec sleep 1000"), "true")
 	calls, err := os.ReadFile(program + ".calls")
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "calls", string(calls), "called\ncalled\n")
 	wantError(t, n.StartSandbox(n.ctx, runtime.SandboxConfig{UID: "bad", Handler: "gone"}), `no runtime handler "gone"`)
 }

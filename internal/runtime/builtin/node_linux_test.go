@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin"
 	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
@@ -69,18 +70,18 @@ func newNode(t *testing.T) *node {
 	// Too long for a socket's path, and with a separator of mount options.
 	dir := filepath.Join(t.TempDir(), "a:b "+strings.Repeat("x", 100))
 	images, err := image.Open(filepath.Join(dir, "images"))
-	must(t, err)
+	must.Pass(t, err)
 	imported, err := images.Import(ctx, testenv.BusyboxArchive(t), nil)
-	must(t, err)
+	must.Pass(t, err)
 	self, err := os.Executable()
-	must(t, err)
+	must.Pass(t, err)
 
 	n := &node{t: t, ctx: ctx, image: imported[0], changed: make(chan types.UID, 1000)}
 	n.config = builtin.Config{Dir: filepath.Join(dir, "runtime"), Images: images, Network: &n.network, Supervisor: []string{self, "supervise"}}
 	n.open()
 	t.Cleanup(func() {
-		must(t, n.Close())
-		must(t, builtin.Reset(context.WithoutCancel(ctx), n.config))
+		must.Pass(t, n.Close())
+		must.Pass(t, builtin.Reset(context.WithoutCancel(ctx), n.config))
 	})
 	return n
 }
@@ -88,7 +89,7 @@ func newNode(t *testing.T) *node {
 func (n *node) open() {
 	n.t.Helper()
 	r, err := builtin.Open(n.ctx, n.config)
-	must(n.t, err)
+	must.Pass(n.t, err)
 	r.Notify(func(uid types.UID) { n.changed <- uid })
 	n.Runtime = r
 }
@@ -99,13 +100,13 @@ func (n *node) sandbox(uid types.UID, edits ...func(*runtime.SandboxConfig)) {
 	for _, edit := range edits {
 		edit(&config)
 	}
-	must(n.t, n.StartSandbox(n.ctx, config))
+	must.Pass(n.t, n.StartSandbox(n.ctx, config))
 }
 
 func (n *node) pod(uid types.UID) runtime.Pod {
 	n.t.Helper()
 	pod, err := n.Pod(n.ctx, uid)
-	must(n.t, err)
+	must.Pass(n.t, err)
 	return pod
 }
 
@@ -116,7 +117,7 @@ func (n *node) start(uid types.UID, script string, edits ...func(*runtime.Contai
 	for _, edit := range edits {
 		edit(&config)
 	}
-	must(n.t, n.StartContainer(n.ctx, uid, config))
+	must.Pass(n.t, n.StartContainer(n.ctx, uid, config))
 	containers := n.pod(uid).Containers
 	return containers[len(containers)-1].ID
 }
@@ -142,7 +143,7 @@ func (n *node) exit(uid types.UID, id runtime.ContainerID) runtime.Exit {
 func (n *node) output(id runtime.ContainerID) string {
 	n.t.Helper()
 	var out strings.Builder
-	must(n.t, n.Logs(n.ctx, id, runtime.LogOptions{Follow: true}, &out))
+	must.Pass(n.t, n.Logs(n.ctx, id, runtime.LogOptions{Follow: true}, &out))
 	return out.String()
 }
 
@@ -175,9 +176,9 @@ func (w *trigger) Write(p []byte) (int, error) {
 // gate returns a mount for /gate and a function that lets `read < /gate` go on.
 func (n *node) gate() (mount func(*runtime.ContainerConfig), open func()) {
 	path := filepath.Join(n.t.TempDir(), "gate")
-	must(n.t, unix.Mkfifo(path, 0o600))
+	must.Pass(n.t, unix.Mkfifo(path, 0o600))
 	mount = func(c *runtime.ContainerConfig) { c.Mounts = []runtime.Mount{{Source: path, Target: "/gate"}} }
-	return mount, func() { must(n.t, os.WriteFile(path, []byte("\n"), 0)) }
+	return mount, func() { must.Pass(n.t, os.WriteFile(path, []byte("\n"), 0)) }
 }
 
 // processes returns the PIDs of those whose arguments, joined by spaces, end with suffix.
@@ -192,13 +193,6 @@ func processes(suffix string) []int {
 		}
 	}
 	return pids
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func want[T comparable](t *testing.T, what string, got, wanted T) {
@@ -220,7 +214,7 @@ func (n *node) run(id runtime.ContainerID, script string) string {
 	n.t.Helper()
 	var out strings.Builder
 	_, err := n.Exec(n.ctx, id, []string{"sh", "-c", script}, runtime.Streams{Stdout: &out, Stderr: &out})
-	must(n.t, err)
+	must.Pass(n.t, err)
 	return out.String()
 }
 

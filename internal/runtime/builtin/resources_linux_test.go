@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/builtin"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
@@ -31,24 +32,24 @@ func TestResizeAndUsage(t *testing.T) {
 	want(t, "at first", n.run(id, "cat /proc/1/oom_score_adj; cd /sys/fs/cgroup; "+limits), "876\n67108864\n50\n50000\n")
 
 	wantError(t, n.ResizeContainer(n.ctx, id, runtime.Resources{MemoryLimitBytes: 10 << 20}), "in use")
-	must(t, n.ResizeSandbox(n.ctx, "p", large))
-	must(t, n.ResizeContainer(n.ctx, id, large))
+	must.Pass(t, n.ResizeSandbox(n.ctx, "p", large))
+	must.Pass(t, n.ResizeContainer(n.ctx, id, large))
 	want(t, "resized", n.run(id, "cd /sys/fs/cgroup; "+limits), "134217728\n60\nmax\n")
 	n.restart()
 	pod := n.pod("p")
 	want(t, "observed", fmt.Sprint(pod.Resources, pod.Containers[0].Resources, *pod.Containers[0].User), fmt.Sprint(large, large, " {0 0 [0]}"))
 
 	usage, err := n.Usage(n.ctx, "p")
-	must(t, err)
+	must.Pass(t, err)
 	if own := usage.Containers[id]; own.CPU == 0 || own.WorkingSetBytes < 20e6 || own.Processes != 1 || usage.WorkingSetBytes < 20e6 {
 		t.Errorf("got %+v", usage)
 	}
 	disk, err := n.DiskUsage(n.ctx, id)
-	must(t, err)
+	must.Pass(t, err)
 	if disk.LayerBytes < 1e6 || disk.LayerBytes > 15e5 || disk.LayerInodes < 2 || disk.LogBytes == 0 {
 		t.Errorf("got %+v", disk)
 	}
-	must(t, n.StopSandbox(n.ctx, "p"))
+	must.Pass(t, n.StopSandbox(n.ctx, "p"))
 	_, err = n.Usage(n.ctx, "p")
 	want(t, "usage of a stopped pod", errors.Is(err, runtime.ErrNotFound), true)
 }
@@ -59,7 +60,7 @@ func TestRemoveImage(t *testing.T) {
 	id := n.start("p", "true")
 	n.exit("p", id)
 	wantError(t, n.RemoveImage(n.ctx, n.image.ID), "in use")
-	must(t, n.RemoveContainer(n.ctx, id))
+	must.Pass(t, n.RemoveContainer(n.ctx, id))
 
 	var started, removed error
 	var race sync.WaitGroup
@@ -69,8 +70,8 @@ func TestRemoveImage(t *testing.T) {
 	if started == nil && removed == nil || started != nil && !errors.Is(started, runtime.ErrNotFound) {
 		t.Errorf("start: %v; removal: %v; want one to give way", started, removed)
 	}
-	must(t, n.RemovePod(n.ctx, "p"))
-	must(t, n.RemoveImage(n.ctx, n.image.ID))
+	must.Pass(t, n.RemovePod(n.ctx, "p"))
+	must.Pass(t, n.RemoveImage(n.ctx, n.image.ID))
 	images, err := n.Images(n.ctx)
 	want(t, "images", fmt.Sprint(images, err), "[] <nil>")
 }
@@ -78,7 +79,7 @@ func TestRemoveImage(t *testing.T) {
 func TestLogsForCollectors(t *testing.T) {
 	n := newNode(t)
 	dir := t.TempDir()
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	n.config.Logs = builtin.Logs{Dir: dir, FileBytes: 1, Files: 3}
 	n.open()
 	files := func(pattern string) string {
@@ -97,18 +98,18 @@ func TestLogsForCollectors(t *testing.T) {
 	const log = "pods/default_web_uid/main/4.log"
 	want(t, "files", files("pods/*/*/*"), log+" "+log+".1 "+log+".2")
 	text, err := os.ReadFile(filepath.Join(dir, "containers", "web_default_main-"+string(id)+".log"))
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "through the link", strings.HasSuffix(string(text), "Z stdout F d\n"), true)
-	must(t, n.StopContainer(n.ctx, id, 0))
+	must.Pass(t, n.StopContainer(n.ctx, id, 0))
 	want(t, "read across files", n.output(id), "b\nc\nd\n")
-	must(t, n.RemoveContainer(n.ctx, id))
+	must.Pass(t, n.RemoveContainer(n.ctx, id))
 	want(t, "after the container", files("pods/*/*/*")+files("containers/*"), "")
-	must(t, n.RemovePod(n.ctx, "uid"))
+	must.Pass(t, n.RemovePod(n.ctx, "uid"))
 	want(t, "after the pod", files("*/*"), "")
 
 	n.sandbox("long", func(c *runtime.SandboxConfig) { c.Name = strings.Repeat("n", 253) })
 	want(t, "with a long name", n.output(n.start("long", "echo fine")), "fine\n")
-	must(t, n.Close())
-	must(t, builtin.Reset(n.ctx, builtin.Config{Dir: n.config.Dir}))
+	must.Pass(t, n.Close())
+	must.Pass(t, builtin.Reset(n.ctx, builtin.Config{Dir: n.config.Dir}))
 	want(t, "after a reset", files("*/*"), "")
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -47,7 +48,7 @@ func (n *node) attach(id runtime.ContainerID) *session {
 func (s *session) send(text string) {
 	s.n.t.Helper()
 	_, err := io.WriteString(s.keys, text)
-	must(s.n.t, err)
+	must.Pass(s.n.t, err)
 }
 
 func (s *session) expect(text string) {
@@ -61,7 +62,7 @@ func (s *session) expect(text string) {
 
 // restart replaces both the agent's side and the supervisor.
 func (n *node) restart() {
-	must(n.t, n.Close())
+	must.Pass(n.t, n.Close())
 	n.killSupervisor()
 	n.open()
 }
@@ -92,7 +93,7 @@ func TestStdinOnce(t *testing.T) {
 	id := n.start("p", "cat; echo end >&2", func(c *runtime.ContainerConfig) { c.Stdin, c.StdinOnce = true, true })
 	n.restart() // which must not end the input
 	var stdout, stderr strings.Builder
-	must(t, n.Attach(n.ctx, id, runtime.Streams{Stdin: strings.NewReader("input"), Stdout: &stdout, Stderr: &stderr}))
+	must.Pass(t, n.Attach(n.ctx, id, runtime.Streams{Stdin: strings.NewReader("input"), Stdout: &stdout, Stderr: &stderr}))
 	want(t, "streams", stdout.String()+" "+stderr.String(), "input end\n")
 }
 
@@ -144,7 +145,7 @@ func TestPortForward(t *testing.T) {
 	answer, err := forward(80, "hello")
 	want(t, "half-closed", fmt.Sprint(answer, err), "5\n<nil>")
 	answer, err = forward(81, "GET / HTTP/1.0\r\n\r\n")
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "IPv6", strings.HasSuffix(answer, "six\n"), true)
 	_, err = forward(82, "")
 	wantError(t, err, "connection refused")
@@ -155,6 +156,6 @@ func TestStopSignal(t *testing.T) {
 	n.sandbox("p")
 	id := n.start("p", "trap 'exit 9' USR1; echo up; sleep 1000 & wait", func(c *runtime.ContainerConfig) { c.StopSignal = "SIGUSR1" })
 	n.awaitOutput(id, "up")
-	must(t, n.StopContainer(n.ctx, id, time.Hour))
+	must.Pass(t, n.StopContainer(n.ctx, id, time.Hour))
 	want(t, "exit code", n.exit("p", id).Code, 9)
 }

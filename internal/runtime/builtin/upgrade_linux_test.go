@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -22,15 +23,15 @@ func (n *node) ageSupervisor() {
 	states, _ := filepath.Glob(n.config.Dir + "/containers/*/state.json")
 	for _, path := range states {
 		text, err := os.ReadFile(path)
-		must(n.t, err)
-		must(n.t, os.WriteFile(path, revisionField.ReplaceAll(text, nil), 0o600))
+		must.Pass(n.t, err)
+		must.Pass(n.t, os.WriteFile(path, revisionField.ReplaceAll(text, nil), 0o600))
 	}
 	dir, err := os.Open(n.config.Dir)
-	must(n.t, err)
+	must.Pass(n.t, err)
 	front, back := fmt.Sprintf("/proc/self/fd/%d/supervisor.sock", dir.Fd()), fmt.Sprintf("/proc/self/fd/%d/back.sock", dir.Fd())
-	must(n.t, os.Rename(front, back))
+	must.Pass(n.t, os.Rename(front, back))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: front})
-	must(n.t, err)
+	must.Pass(n.t, err)
 	listener.SetUnlinkOnClose(false)
 	n.t.Cleanup(func() { listener.Close(); dir.Close() })
 	go func() {
@@ -63,7 +64,7 @@ func TestEarlierSupervisorKeepsItsContainers(t *testing.T) {
 	long := n.start("p", "trap 'exit 6' TERM; echo up; sleep 1000 & wait")
 	supervisors := func() []int { return processes("supervise " + n.config.Dir) }
 	elder := supervisors()[0]
-	must(t, n.Close())
+	must.Pass(t, n.Close())
 	n.ageSupervisor()
 	n.open()
 
@@ -74,12 +75,12 @@ func TestEarlierSupervisorKeepsItsContainers(t *testing.T) {
 	want(t, "output", n.output(short), "before\nafter\n")
 	want(t, "exit code", n.exit("p", short).Code, 5)
 	n.awaitOutput(long, "up")
-	must(t, n.StopContainer(n.ctx, long, time.Hour))
+	must.Pass(t, n.StopContainer(n.ctx, long, time.Hour))
 	want(t, "exit code after a signal", n.exit("p", long).Code, 6)
 
 	process, err := os.FindProcess(elder)
-	must(t, err)
+	must.Pass(t, err)
 	state, err := process.Wait()
-	must(t, err)
+	must.Pass(t, err)
 	want(t, "it retires after its last container", state.Success(), true)
 }

@@ -11,19 +11,13 @@ import (
 	"github.com/opencontainers/cgroups"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func TestSystemdSpelling(t *testing.T) {
 	container := cgroup.Group("/proa_1.slice").Child("burstable").Child("poda-b").Container("c")
@@ -42,7 +36,7 @@ func wantShares(t *testing.T, g cgroup.Group, shares uint64) {
 		path, shares = filepath.Join("/sys/fs/cgroup", string(g), "cpu.weight"), cgroups.ConvertCPUSharesToCgroupV2Value(shares)
 	}
 	got, err := os.ReadFile(path)
-	must(t, err)
+	must.Pass(t, err)
 	if strings.TrimSpace(string(got)) != strconv.FormatUint(shares, 10) {
 		t.Errorf("%s is %s, want %d", path, got, shares)
 	}
@@ -51,18 +45,18 @@ func wantShares(t *testing.T, g cgroup.Group, shares uint64) {
 func TestTiersFollowTheirPods(t *testing.T) {
 	testenv.RequireRoot(t)
 	tree, err := cgroup.NewTree(t.TempDir(), cgroup.Cgroupfs)
-	must(t, err)
-	t.Cleanup(func() { must(t, tree.Destroy()) })
+	must.Pass(t, err)
+	t.Cleanup(func() { must.Pass(t, tree.Destroy()) })
 	a, b, idle := tree.Pod("a", corev1.PodQOSBurstable), tree.Pod("b", corev1.PodQOSBurstable), tree.Pod("c", corev1.PodQOSBestEffort)
 
-	must(t, tree.Create(idle, runtime.Resources{}))
+	must.Pass(t, tree.Create(idle, runtime.Resources{}))
 	wantShares(t, idle.Parent(), 2)
-	must(t, tree.Create(a, runtime.Resources{CPURequestMillis: 500}))
-	must(t, tree.Create(b, runtime.Resources{CPURequestMillis: 250}))
+	must.Pass(t, tree.Create(a, runtime.Resources{CPURequestMillis: 500}))
+	must.Pass(t, tree.Create(b, runtime.Resources{CPURequestMillis: 250}))
 	wantShares(t, a.Parent(), 768)
-	must(t, tree.Resize(a, runtime.Resources{CPURequestMillis: 1750}))
+	must.Pass(t, tree.Resize(a, runtime.Resources{CPURequestMillis: 1750}))
 	wantShares(t, a.Parent(), 2048)
-	must(t, tree.RemoveLost("a"))
+	must.Pass(t, tree.RemoveLost("a"))
 	wantShares(t, a.Parent(), 256)
 	if _, err := a.Usage(); !errors.Is(err, runtime.ErrNotFound) {
 		t.Errorf("usage of a removed group: got %v", err)
@@ -72,7 +66,7 @@ func TestTiersFollowTheirPods(t *testing.T) {
 func TestMachineUsage(t *testing.T) {
 	testenv.RequireRoot(t)
 	u, err := cgroup.MachineUsage()
-	must(t, err)
+	must.Pass(t, err)
 	if u.CPU == 0 || u.RSSBytes == 0 || u.WorkingSetBytes == 0 || u.WorkingSetBytes > u.MemoryBytes || u.Processes < 2 {
 		t.Errorf("got %+v", u)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/proa-project/proa/internal/agent"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
@@ -34,28 +35,28 @@ containers:
 func (s *story) underAgent(t *testing.T) {
 	cluster := clustertest.Start(t)
 	credentials, _ := cluster.As(t, "system:node:n1", user.NodesGroup)
-	node := ok(agent.New(agent.Config{
-		NodeName: "n1", Client: ok(agent.NewClient(credentials)), Runtime: s.Runtime, Dir: s.dir + "/agent", ResolvConf: os.DevNull,
+	node := must.Have(agent.New(agent.Config{
+		NodeName: "n1", Client: must.Have(agent.NewClient(credentials)), Runtime: s.Runtime, Dir: s.dir + "/agent", ResolvConf: os.DevNull,
 		Addresses: []netip.Addr{netip.MustParseAddr(testenv.HostAddress)}, Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}))
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- node.Run(ctx) }()
-	defer func() { stop(); check(<-done) }()
+	defer func() { stop(); must.Succeed(<-done) }()
 
 	pods, pod := cluster.Client.CoreV1().Pods("default"), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
-	check(yaml.UnmarshalStrict([]byte(probedPod), &pod.Spec))
+	must.Succeed(yaml.UnmarshalStrict([]byte(probedPod), &pod.Spec))
 	eventually(t, func() error { _, err := pods.Create(ctx, pod, metav1.CreateOptions{}); return err })
 	eventually(t, func() error {
-		status := ok(pods.Get(ctx, "web", metav1.GetOptions{})).Status
+		status := must.Have(pods.Get(ctx, "web", metav1.GetOptions{})).Status
 		if len(status.ContainerStatuses) == 0 || !status.ContainerStatuses[0].Ready || !podRange.Contains(netip.MustParseAddr(status.PodIP)) {
 			return fmt.Errorf("its status is %+v", status)
 		}
 		return nil
 	})
-	check(pods.Delete(ctx, "web", metav1.DeleteOptions{}))
+	must.Succeed(pods.Delete(ctx, "web", metav1.DeleteOptions{}))
 	eventually(t, func() error {
-		if inAPI, held := ok(pods.List(ctx, metav1.ListOptions{})).Items, ok(s.Pods(ctx)); len(inAPI)+len(held) > 0 {
+		if inAPI, held := must.Have(pods.List(ctx, metav1.ListOptions{})).Items, must.Have(s.Pods(ctx)); len(inAPI)+len(held) > 0 {
 			return fmt.Errorf("the API has %d pods and the runtime %+v", len(inAPI), held)
 		}
 		return nil

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime/cri"
 	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/testenv"
@@ -47,18 +48,6 @@ cni = {bin_dir = "` + cniPlugins + `", conf_dir = "%[1]s/cni", conf_template = "
 // cniTemplate becomes a configuration only once containerd is told the pod range.
 const cniTemplate = `{"cniVersion": "0.4.0", "name": "test", "plugins": [{"type": "ptp",
   "ipam": {"type": "host-local", "dataDir": "%s/ipam", "subnet": "{{.PodCIDR}}"}}]}`
-
-// ok is for a test's own setup, which has no reason to fail.
-func ok[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 func eventually(t *testing.T, try func() error) {
 	t.Helper()
@@ -91,12 +80,12 @@ func startContainerd(t *testing.T) *containerd {
 		}
 	}
 	pause := filepath.Join(t.TempDir(), "pause.tar")
-	check(tarball.WriteToFile(pause, name.MustParseReference(pauseName), ok(mutate.Config(testenv.Busybox(t), v1.Config{Entrypoint: []string{"/bin/sleep", "3600"}}))))
+	must.Succeed(tarball.WriteToFile(pause, name.MustParseReference(pauseName), must.Have(mutate.Config(testenv.Busybox(t), v1.Config{Entrypoint: []string{"/bin/sleep", "3600"}}))))
 	// CNI keeps its results below /var/lib, whatever it is told.
-	check(unix.Mount("tmpfs", "/var/lib", "tmpfs", 0, ""))
+	must.Succeed(unix.Mount("tmpfs", "/var/lib", "tmpfs", 0, ""))
 	c := &containerd{dir: t.TempDir()}
-	check(os.WriteFile(c.dir+"/config.toml", fmt.Appendf(nil, containerdConfig, c.dir), 0o600))
-	check(os.WriteFile(c.dir+"/template", fmt.Appendf(nil, cniTemplate, c.dir), 0o600))
+	must.Succeed(os.WriteFile(c.dir+"/config.toml", fmt.Appendf(nil, containerdConfig, c.dir), 0o600))
+	must.Succeed(os.WriteFile(c.dir+"/template", fmt.Appendf(nil, cniTemplate, c.dir), 0o600))
 	c.run()
 	t.Cleanup(func() {
 		if c.Runtime != nil {
@@ -107,7 +96,7 @@ func startContainerd(t *testing.T) *containerd {
 			}
 		}
 		c.kill()
-		check(errors.Join(safefs.UnmountAll(c.dir), safefs.Unmount("/var/lib")))
+		must.Succeed(errors.Join(safefs.UnmountAll(c.dir), safefs.Unmount("/var/lib")))
 	})
 	c.open(t)
 	if output, err := exec.Command("ctr", "-a", c.dir+"/sock", "-n", "k8s.io", "images", "import", pause).CombinedOutput(); err != nil {
@@ -119,7 +108,7 @@ func startContainerd(t *testing.T) *containerd {
 
 func (c *containerd) run() {
 	daemon := exec.Command("containerd", "--config", c.dir+"/config.toml", "--log-level", "fatal")
-	check(daemon.Start())
+	must.Succeed(daemon.Start())
 	c.kill = sync.OnceFunc(func() {
 		_ = daemon.Process.Kill()
 		_ = daemon.Wait()

@@ -14,6 +14,7 @@ import (
 	api "k8s.io/cri-api/pkg/apis/runtime/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cri"
 )
@@ -59,7 +60,7 @@ func (e *eventful) GetContainerEvents(_ *api.GetEventsRequest, stream grpc.Serve
 			if event == nil {
 				return status.Error(codes.Unavailable, "restarting")
 			}
-			check(stream.Send(event))
+			must.Succeed(stream.Send(event))
 		case <-stream.Context().Done():
 			return nil
 		}
@@ -75,11 +76,11 @@ func TestEvents(t *testing.T) {
 			daemon, server, socket := &eventful{events: make(chan *api.ContainerEventResponse)}, grpc.NewServer(), t.TempDir()+"/s"
 			api.RegisterRuntimeServiceServer(server, daemon)
 			api.RegisterImageServiceServer(server, daemon)
-			listener := ok(net.Listen("unix", socket))
+			listener := must.Have(net.Listen("unix", socket))
 			go func() { _ = server.Serve(listener) }()
 			defer server.Stop()
 			clock, changed := clocktesting.NewFakeClock(time.Now()), make(chan types.UID, 1)
-			r := ok(cri.Open(t.Context(), cri.Config{Endpoint: socket, Dir: t.TempDir(), Clock: clock}))
+			r := must.Have(cri.Open(t.Context(), cri.Config{Endpoint: socket, Dir: t.TempDir(), Clock: clock}))
 			defer r.Close()
 			r.Notify(func(pod types.UID) { changed <- pod })
 			want(t, "handlers", r.Info().Handlers, []runtime.Handler{{UserNamespaces: true}})

@@ -24,6 +24,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cri"
 	"github.com/proa-project/proa/internal/testenv"
@@ -76,19 +77,19 @@ func wantError(t *testing.T, err error, text string) {
 }
 
 func (s *story) last(t *testing.T) runtime.Container {
-	all := ok(s.Pod(t.Context(), uid)).Containers
+	all := must.Have(s.Pod(t.Context(), uid)).Containers
 	return all[len(all)-1]
 }
 
 func (s *story) shell(t *testing.T, config runtime.ContainerConfig, script string) runtime.ContainerID {
 	config.Image, config.Command = s.image, []string{"sh", "-c", script}
-	check(s.StartContainer(t.Context(), uid, config))
+	must.Succeed(s.StartContainer(t.Context(), uid, config))
 	return s.last(t).ID
 }
 
 func (s *story) output(t *testing.T, id runtime.ContainerID, options runtime.LogOptions) string {
 	var out bytes.Buffer
-	check(s.Logs(t.Context(), id, options, &out))
+	must.Succeed(s.Logs(t.Context(), id, options, &out))
 	return out.String()
 }
 
@@ -96,7 +97,7 @@ func (s *story) pull(t *testing.T) {
 	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	door := httptest.NewServer(backend)
 	defer door.Close()
-	check(remote.Write(ok(name.ParseReference(door.Listener.Addr().String()+"/busybox:1")), testenv.Busybox(t)))
+	must.Succeed(remote.Write(must.Have(name.ParseReference(door.Listener.Addr().String()+"/busybox:1")), testenv.Busybox(t)))
 	private := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "right" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
@@ -115,11 +116,11 @@ func (s *story) pull(t *testing.T) {
 	if _, err := s.PullImage(t.Context(), host+"/busybox:1", []runtime.Credential{{Registry: "example.test", Username: "me", Password: "right"}}); err == nil {
 		t.Error("a registry was sent another's password")
 	}
-	s.image = ok(s.PullImage(t.Context(), host+"/busybox:1", []runtime.Credential{
+	s.image = must.Have(s.PullImage(t.Context(), host+"/busybox:1", []runtime.Credential{
 		{Registry: host, Username: "me", Password: "wrong"}, {Registry: host, Username: "me", Password: "right"},
 	}))
-	want(t, "ID", s.image.ID, ok(testenv.Busybox(t).ConfigName()).String())
-	images := ok(s.Images(t.Context()))
+	want(t, "ID", s.image.ID, must.Have(testenv.Busybox(t).ConfigName()).String())
+	images := must.Have(s.Images(t.Context()))
 	want(t, "images", len(images), 2)
 	for _, image := range images {
 		want(t, image.Name+" is pinned", image.Pinned, image.Name == pauseName)
@@ -129,11 +130,11 @@ func (s *story) pull(t *testing.T) {
 func (s *story) start(t *testing.T) {
 	want(t, "name", s.Info().Name, "containerd")
 	wantError(t, s.Ready(t.Context()), "NetworkPluginNotReady")
-	check(s.SetPodCIDRs(t.Context(), []netip.Prefix{podRange}))
+	must.Succeed(s.SetPodCIDRs(t.Context(), []netip.Prefix{podRange}))
 	eventually(t, func() error { return s.Ready(t.Context()) })
 
-	check(s.StartSandbox(t.Context(), podSpec))
-	check(os.WriteFile(s.dir+"/page", []byte("mounted\n"), 0o644))
+	must.Succeed(s.StartSandbox(t.Context(), podSpec))
+	must.Succeed(os.WriteFile(s.dir+"/page", []byte("mounted\n"), 0o644))
 	s.server = s.shell(t, runtime.ContainerConfig{
 		Name: "server", Hash: "h", Env: []string{"A=b=c"}, Mounts: []runtime.Mount{{Source: s.dir + "/page", Target: "/www/page", ReadOnly: true}},
 		Resources: runtime.Resources{MemoryLimitBytes: 64 << 20},
@@ -141,7 +142,7 @@ func (s *story) start(t *testing.T) {
 			Group: new(int64(7)), DropCapabilities: []corev1.Capability{"ALL"}, NoNewPrivileges: true, Seccomp: runtime.Profile{Kind: runtime.RuntimeDefault},
 		},
 	}, "exec httpd -f -p 127.0.0.1:8080 -h /www")
-	pod := ok(s.Pod(t.Context(), uid))
+	pod := must.Have(s.Pod(t.Context(), uid))
 	if c := pod.Containers[0]; !pod.Ready || len(pod.Addresses) != 1 || !podRange.Contains(pod.Addresses[0]) || c.Hash != "h" || c.Image != s.image || c.Exit != nil {
 		t.Errorf("observed %+v", pod)
 	}
@@ -152,14 +153,14 @@ func (s *story) start(t *testing.T) {
 		wantError(t, s.StartContainer(t.Context(), uid, stopped), "does not support")
 		mounted := runtime.ContainerConfig{Name: "c", Image: s.image, Mounts: []runtime.Mount{{Image: s.image.ID, Target: "/v"}}}
 		wantError(t, s.StartContainer(t.Context(), uid, mounted), "image volume")
-		want(t, "containers after refusals", len(ok(s.Pod(t.Context(), uid)).Containers), 1)
+		want(t, "containers after refusals", len(must.Have(s.Pod(t.Context(), uid)).Containers), 1)
 	}
 }
 
 func (s *story) exec(t *testing.T) {
 	var out, problems bytes.Buffer
 	const script = `cat; echo $A $(hostname) $(id -g) $(wc -c </proc/keys) $(grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/1/status); echo e >&2; exit 3`
-	code := ok(s.Exec(t.Context(), s.server, []string{"sh", "-c", script}, runtime.Streams{Stdin: strings.NewReader("in "), Stdout: &out, Stderr: &problems}))
+	code := must.Have(s.Exec(t.Context(), s.server, []string{"sh", "-c", script}, runtime.Streams{Stdin: strings.NewReader("in "), Stdout: &out, Stderr: &problems}))
 	want(t, "result", fmt.Sprint(code, " ", &out, &problems), "3 in b=c host 7 0 CapBnd: 0000000000000000 NoNewPrivs: 1 Seccomp: 2\n e\n")
 
 	out.Reset()
@@ -167,7 +168,7 @@ func (s *story) exec(t *testing.T) {
 	sizes <- runtime.TerminalSize{Width: 91, Height: 17}
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
-	ok(s.Exec(ctx, s.server, []string{"sh", "-c", `until [ "$(stty size 2>&1)" = "17 91" ]; do usleep 9999; done; echo sized`}, runtime.Streams{Stdout: &out, TTY: true, Resize: sizes}))
+	must.Have(s.Exec(ctx, s.server, []string{"sh", "-c", `until [ "$(stty size 2>&1)" = "17 91" ]; do usleep 9999; done; echo sized`}, runtime.Streams{Stdout: &out, TTY: true, Resize: sizes}))
 	want(t, "on a terminal", out.String(), "sized\r\n")
 
 	probe, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
@@ -200,9 +201,9 @@ func (s *story) portForward(t *testing.T) {
 func (s *story) attach(t *testing.T) {
 	id := s.shell(t, runtime.ContainerConfig{Name: "echo", Stdin: true, StdinOnce: true}, `read line; echo got $line`)
 	var out bytes.Buffer
-	check(s.Attach(t.Context(), id, runtime.Streams{Stdin: strings.NewReader("this\n"), Stdout: &out}))
+	must.Succeed(s.Attach(t.Context(), id, runtime.Streams{Stdin: strings.NewReader("this\n"), Stdout: &out}))
 	want(t, "output", out.String(), "got this\n")
-	check(s.StopContainer(t.Context(), id, time.Minute))
+	must.Succeed(s.StopContainer(t.Context(), id, time.Minute))
 }
 
 // awaitExit returns the last container's exit, which only a notification may reveal.
@@ -224,13 +225,13 @@ func (s *story) awaitExit(t *testing.T, cause func()) runtime.Exit {
 
 func (s *story) exits(t *testing.T) {
 	exit := s.awaitExit(t, func() {
-		check(s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "job", Image: s.image, Command: []string{"false"}}))
+		must.Succeed(s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "job", Image: s.image, Command: []string{"false"}}))
 	})
 	want(t, "exit", fmt.Sprint(exit.Code, exit.Reason), "1Error")
 	wantError(t, s.StartContainer(t.Context(), uid, runtime.ContainerConfig{Name: "job", Attempt: 1, Image: s.image, Command: []string{"/missing"}}), "/missing")
 	failed := s.last(t)
 	want(t, "failed start", fmt.Sprint(failed.Attempt, failed.Exit.Reason), "1StartError")
-	check(errors.Join(s.RemoveContainer(t.Context(), failed.ID), s.RemoveContainer(t.Context(), failed.ID), s.StopContainer(t.Context(), failed.ID, 0)))
+	must.Succeed(errors.Join(s.RemoveContainer(t.Context(), failed.ID), s.RemoveContainer(t.Context(), failed.ID), s.StopContainer(t.Context(), failed.ID, 0)))
 	want(t, "attempt left", s.last(t).Attempt, 0)
 }
 
@@ -239,46 +240,46 @@ func (s *story) logs(t *testing.T) {
 	reader, writer := io.Pipe()
 	go func() { writer.CloseWithError(s.Logs(t.Context(), id, runtime.LogOptions{Follow: true}, writer)) }()
 	followed := bufio.NewReader(reader)
-	want(t, "first line", ok(followed.ReadString('\n')), "1\n")
+	want(t, "first line", must.Have(followed.ReadString('\n')), "1\n")
 	eventually(t, func() error { _, err := os.Stat(s.dir + "/log/pods/ns_web_u1/talk/0.log.0"); return err })
 	_, _ = s.Exec(t.Context(), id, []string{"touch", "/tmp/go"}, runtime.Streams{}) // which may end with the container
-	if rest := string(ok(io.ReadAll(followed))); strings.Count(rest, "\n") != 100 || !strings.HasSuffix(rest, "100\nlast\n") {
+	if rest := string(must.Have(io.ReadAll(followed))); strings.Count(rest, "\n") != 100 || !strings.HasSuffix(rest, "100\nlast\n") {
 		t.Errorf("followed %q", rest)
 	}
 	want(t, "tail", s.output(t, id, runtime.LogOptions{TailLines: new(int64(2)), Follow: true}), "100\nlast\n")
-	if linked := string(ok(os.ReadFile(s.dir + "/log/containers/web_ns_talk-" + string(id) + ".log"))); !strings.HasSuffix(linked, " stdout F last\n") {
+	if linked := string(must.Have(os.ReadFile(s.dir + "/log/containers/web_ns_talk-" + string(id) + ".log"))); !strings.HasSuffix(linked, " stdout F last\n") {
 		t.Errorf("the link leads to %q", linked)
 	}
-	if disk := ok(s.DiskUsage(t.Context(), id)); disk.LogBytes < 1000 {
+	if disk := must.Have(s.DiskUsage(t.Context(), id)); disk.LogBytes < 1000 {
 		t.Errorf("it uses %+v", disk)
 	}
 }
 
 func (s *story) resize(t *testing.T) {
-	usage := ok(s.Usage(t.Context(), uid))
+	usage := must.Have(s.Usage(t.Context(), uid))
 	if own := usage.Containers[s.server]; len(usage.Containers) != 1 || own.CPU == 0 || own.MemoryBytes == 0 || usage.CPU < own.CPU || usage.Network.TxBytes+usage.Network.RxBytes == 0 {
 		t.Errorf("it uses %+v", usage)
 	}
 	wantError(t, s.ResizeContainer(t.Context(), s.server, runtime.Resources{MemoryLimitBytes: 4096}), "in use")
 	bounds := runtime.Resources{CPURequestMillis: 150, CPULimitMillis: 900, MemoryLimitBytes: 128 << 20}
-	check(errors.Join(s.ResizeSandbox(t.Context(), uid, bounds), s.ResizeContainer(t.Context(), s.server, bounds)))
+	must.Succeed(errors.Join(s.ResizeSandbox(t.Context(), uid, bounds), s.ResizeContainer(t.Context(), s.server, bounds)))
 	var out bytes.Buffer
-	ok(s.Exec(t.Context(), s.server, []string{"sh", "-c", "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes"}, runtime.Streams{Stdout: &out}))
+	must.Have(s.Exec(t.Context(), s.server, []string{"sh", "-c", "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes"}, runtime.Streams{Stdout: &out}))
 	want(t, "limit", out.String(), "134217728\n")
-	pod := ok(s.Pod(t.Context(), uid))
+	pod := must.Have(s.Pod(t.Context(), uid))
 	want(t, "bounds", []runtime.Resources{pod.Resources, pod.Containers[0].Resources}, []runtime.Resources{bounds, bounds})
 }
 
 func (s *story) restarts(t *testing.T) {
 	id := s.shell(t, runtime.ContainerConfig{Name: "waiter"}, `until [ -e /tmp/go ]; do usleep 50000; done; exit 7`)
-	before := ok(s.Pods(t.Context()))
-	check(s.Close())
+	before := must.Have(s.Pods(t.Context()))
+	must.Succeed(s.Close())
 	s.open(t)
-	want(t, "adopted", ok(s.Pods(t.Context())), before)
+	want(t, "adopted", must.Have(s.Pods(t.Context())), before)
 
-	other := ok(cri.Open(t.Context(), cri.Config{Endpoint: s.dir + "/sock", Dir: t.TempDir()}))
-	want(t, "another node's pods", len(ok(other.Pods(t.Context()))), 0)
-	check(other.Close())
+	other := must.Have(cri.Open(t.Context(), cri.Config{Endpoint: s.dir + "/sock", Dir: t.TempDir()}))
+	want(t, "another node's pods", len(must.Have(other.Pods(t.Context()))), 0)
+	must.Succeed(other.Close())
 
 	s.kill()
 	s.run()
@@ -288,19 +289,19 @@ func (s *story) restarts(t *testing.T) {
 }
 
 func (s *story) replace(t *testing.T) {
-	check(s.StopSandbox(t.Context(), uid))
-	stopped := ok(s.Pod(t.Context(), uid))
+	must.Succeed(s.StopSandbox(t.Context(), uid))
+	stopped := must.Have(s.Pod(t.Context(), uid))
 	if _, err := s.Usage(t.Context(), uid); stopped.Ready || stopped.Containers[0].Exit == nil || !errors.Is(err, runtime.ErrNotFound) {
 		t.Errorf("observed %+v, %v", stopped, err)
 	}
-	check(s.StartSandbox(t.Context(), podSpec))
-	pod := ok(s.Pod(t.Context(), uid))
+	must.Succeed(s.StartSandbox(t.Context(), podSpec))
+	pod := must.Have(s.Pod(t.Context(), uid))
 	want(t, "ready", pod.Ready, true)
 	want(t, "containers", pod.Containers, stopped.Containers)
 }
 
 func (s *story) remove(t *testing.T) {
-	check(errors.Join(s.RemovePod(t.Context(), uid), s.RemovePod(t.Context(), uid), s.RemoveImage(t.Context(), s.image.ID)))
+	must.Succeed(errors.Join(s.RemovePod(t.Context(), uid), s.RemovePod(t.Context(), uid), s.RemoveImage(t.Context(), s.image.ID)))
 	_, pod := s.Pod(t.Context(), uid)
 	_, image := s.Image(t.Context(), s.image.Name)
 	_, cgroup := s.Cgroups().Pod(uid, podSpec.QOS).Usage()
@@ -310,7 +311,7 @@ func (s *story) remove(t *testing.T) {
 		}
 	}
 	for _, pattern := range []string{"/log/*/*", "/node/resized/*", "/ipam/test/10.*"} {
-		want(t, "left behind", ok(filepath.Glob(s.dir+pattern)), nil)
+		want(t, "left behind", must.Have(filepath.Glob(s.dir+pattern)), nil)
 	}
 }
 
