@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/proa-project/proa/internal/tunnel"
 )
 
 var errNotLocal = errors.New("the agent does not run in this process")
@@ -15,9 +17,8 @@ var errNotLocal = errors.New("the agent does not run in this process")
 // localNodes connects the API server to the agents in this process. One HTTP
 // server on a listener in memory serves them all, however many there are.
 type localNodes struct {
-	log    *slog.Logger
-	conns  chan net.Conn
-	closed chan struct{}
+	log      *slog.Logger
+	listener *tunnel.Listener
 
 	mu     sync.Mutex // guards agents
 	agents map[string]http.Handler
@@ -32,7 +33,8 @@ type agentConn struct {
 type agentKey struct{}
 
 func newLocalNodes(log *slog.Logger) *localNodes {
-	return &localNodes{log: log, conns: make(chan net.Conn), closed: make(chan struct{}), agents: map[string]http.Handler{}}
+	listener := tunnel.NewListener(&net.UnixAddr{Net: "memory", Name: "nodes"})
+	return &localNodes{log: log, listener: listener, agents: map[string]http.Handler{}}
 }
 
 func (n *localNodes) add(name string, agent http.Handler) (remove func()) {
@@ -54,14 +56,10 @@ func (n *localNodes) dial(ctx context.Context, name string) (net.Conn, error) {
 		return nil, errNotLocal
 	}
 	client, server := net.Pipe()
-	select {
-	case n.conns <- agentConn{server, agent}:
-		return client, nil
-	case <-n.closed:
-		return nil, net.ErrClosed
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := n.listener.Offer(ctx, agentConn{server, agent}); err != nil {
+		return nil, err
 	}
+	return client, nil
 }
 
 func (n *localNodes) serve(ctx context.Context) error {
@@ -77,25 +75,8 @@ func (n *localNodes) serve(ctx context.Context) error {
 		ErrorLog:          slog.NewLogLogger(n.log.Handler(), slog.LevelInfo),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(n); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(n.listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
 }
-
-// Accept, Close and Addr make localNodes its server's net.Listener.
-func (n *localNodes) Accept() (net.Conn, error) {
-	select {
-	case conn := <-n.conns:
-		return conn, nil
-	case <-n.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (n *localNodes) Close() error {
-	close(n.closed)
-	return nil
-}
-
-func (n *localNodes) Addr() net.Addr { return &net.UnixAddr{Net: "memory", Name: "nodes"} }

@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/proa-project/proa/internal/kinds/core"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/tunnel"
 )
@@ -68,27 +68,13 @@ func portOf(node *corev1.Node) string {
 // node that has it. The server's machine need not be on the pod network.
 func (c *Cluster) dialPod(ctx context.Context, network, address string) (net.Conn, error) {
 	if target, err := netip.ParseAddrPort(address); err == nil && target.Addr().IsGlobalUnicast() {
-		snapshot := c.store.Snapshot()
-		for _, name := range c.tunnels.Nodes() {
-			if hasAddress(store.Get[*corev1.Node](snapshot, store.Key{Name: name}), target.Addr()) {
-				return c.tunnels.Dial(ctx, name, address)
+		for node := range core.NodesAt(c.store.Snapshot(), target.Addr()) {
+			if conn, err := c.tunnels.Dial(ctx, node.Name, address); !errors.Is(err, tunnel.ErrNoTunnel) {
+				return conn, err
 			}
 		}
 	}
 	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
-}
-
-func hasAddress(node *corev1.Node, ip netip.Addr) bool {
-	if node == nil {
-		return false
-	}
-	inRange := func(text string) bool {
-		prefix, err := netip.ParsePrefix(text)
-		return err == nil && prefix.Contains(ip)
-	}
-	text := ip.String()
-	return slices.ContainsFunc(node.Spec.PodCIDRs, inRange) ||
-		slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == text })
 }
 
 func loadRoots(path string) (*x509.CertPool, error) {

@@ -91,7 +91,8 @@ func (a Agent) serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	routes := &handover{conns: make(chan net.Conn), ctx: ctx, address: session.Addr()}
+	routes := NewListener(session.Addr())
+	defer routes.Close()
 	server := &http.Server{
 		Handler: a.Routes, ReadHeaderTimeout: dialTimeout,
 		BaseContext: func(net.Listener) context.Context { return ctx },
@@ -109,9 +110,9 @@ func (a Agent) serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	}
 }
 
-func answer(ctx context.Context, conn stream, routes *handover) {
+func answer(ctx context.Context, conn stream, routes *Listener) {
 	address, err := readLine(conn)
-	if err == nil && address == agentTarget && writeLine(conn, "") == nil && routes.offer(conn) {
+	if err == nil && address == agentTarget && writeLine(conn, "") == nil && routes.Offer(ctx, conn) == nil {
 		return
 	}
 	defer conn.Close()
@@ -134,31 +135,3 @@ func answer(ctx context.Context, conn stream, routes *handover) {
 	go func() { _, _ = io.Copy(conn, target); done <- struct{}{} }()
 	<-done
 }
-
-// handover is a listener for connections that are already open.
-type handover struct {
-	conns   chan net.Conn
-	ctx     context.Context // whose end closes it
-	address net.Addr
-}
-
-func (h *handover) offer(conn net.Conn) bool {
-	select {
-	case h.conns <- conn:
-		return true
-	case <-h.ctx.Done():
-		return false
-	}
-}
-
-func (h *handover) Accept() (net.Conn, error) {
-	select {
-	case conn := <-h.conns:
-		return conn, nil
-	case <-h.ctx.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (h *handover) Close() error   { return nil }
-func (h *handover) Addr() net.Addr { return h.address }

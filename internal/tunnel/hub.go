@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -54,13 +52,6 @@ func (h *Hub) Serve(ctx context.Context, node string, conn io.ReadWriteCloser) e
 		delete(h.sessions, node)
 	}
 	return nil
-}
-
-// Nodes returns the nodes that have a tunnel.
-func (h *Hub) Nodes() []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Collect(maps.Keys(h.sessions))
 }
 
 // DialAgent connects to the routes of a node's agent, which speak plain HTTP.

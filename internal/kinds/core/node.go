@@ -16,14 +16,16 @@ import (
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/kinds/podspec"
+	"github.com/proa-project/proa/internal/store"
 )
 
 func node() *kinds.Kind {
 	type rules = kinds.Rules[*corev1.Node]
 	return kinds.Define(kinds.Definition[*corev1.Node]{
-		Names:   kinds.Names{GroupVersion: corev1.SchemeGroupVersion, Plural: "nodes", ShortNames: []string{"no"}, StoragePrefix: "minions"},
-		Default: defaultNode,
-		Write:   rules{Prepare: prepareNode, Ignored: kinds.IgnoreStatus, Validate: check.With(validateNode), Warn: warnOfNode},
+		Names:    kinds.Names{GroupVersion: corev1.SchemeGroupVersion, Plural: "nodes", ShortNames: []string{"no"}, StoragePrefix: "minions"},
+		Behavior: kinds.Behavior{Indexes: []store.Index{{Name: byAddress, Terms: nodeAddressTerms}}},
+		Default:  defaultNode,
+		Write:    rules{Prepare: prepareNode, Ignored: kinds.IgnoreStatus, Validate: check.With(validateNode), Warn: warnOfNode},
 		Subresources: []kinds.Subresource[*corev1.Node]{{Name: "status", Rules: rules{
 			Prepare:  func(n, old *corev1.Node) { n.Spec, n.Status.Config = old.Spec, nil },
 			Ignored:  kinds.IgnoreSpec,
