@@ -36,9 +36,6 @@ func (f Field) Index(i int) Field { return Field{parent: f.Path().Index(i), errs
 // Key returns an entry of this map.
 func (f Field) Key(key string) Field { return Field{parent: f.Path().Key(key), errs: f.errs} }
 
-// Root returns the object that the field is in.
-func (f Field) Root() Field { return Field{errs: f.errs} }
-
 // Path returns the field's path, for the libraries' checks.
 func (f Field) Path() *field.Path {
 	switch {

@@ -191,24 +191,3 @@ func DefaultClaim(spec *corev1.PersistentVolumeClaimSpec) {
 	kinds.FillPointer(&spec.VolumeMode, corev1.PersistentVolumeFilesystem)
 	RoundUp(spec.Resources.Limits, spec.Resources.Requests)
 }
-
-func defaultVendorVolume(v *corev1.VolumeSource) {
-	if s := v.ISCSI; s != nil {
-		kinds.Fill(&s.ISCSIInterface, "default")
-	}
-	if s := v.RBD; s != nil {
-		kinds.Fill(&s.RBDPool, "rbd")
-		kinds.Fill(&s.RadosUser, "admin")
-		kinds.Fill(&s.Keyring, "/etc/ceph/keyring")
-	}
-	if s := v.AzureDisk; s != nil {
-		kinds.FillPointer(&s.CachingMode, corev1.AzureDataDiskCachingReadWrite)
-		kinds.FillPointer(&s.FSType, "ext4")
-		kinds.FillPointer(&s.ReadOnly, false)
-		kinds.FillPointer(&s.Kind, corev1.AzureSharedBlobDisk)
-	}
-	if s := v.ScaleIO; s != nil {
-		kinds.Fill(&s.StorageMode, "ThinProvisioned")
-		kinds.Fill(&s.FSType, "xfs")
-	}
-}

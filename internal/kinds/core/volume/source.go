@@ -4,7 +4,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/kinds/podspec"
 )
@@ -12,27 +11,7 @@ import (
 // DefaultParts fills in the source and capacity of a volume.
 func DefaultParts(spec *corev1.PersistentVolumeSpec) {
 	podspec.RoundUp(spec.Capacity)
-	if s := spec.HostPath; s != nil {
-		kinds.FillPointer(&s.Type, corev1.HostPathUnset)
-	}
-	if s := spec.ISCSI; s != nil {
-		kinds.Fill(&s.ISCSIInterface, "default")
-	}
-	if s := spec.RBD; s != nil {
-		kinds.Fill(&s.RBDPool, "rbd")
-		kinds.Fill(&s.RadosUser, "admin")
-		kinds.Fill(&s.Keyring, "/etc/ceph/keyring")
-	}
-	if s := spec.AzureDisk; s != nil {
-		kinds.FillPointer(&s.CachingMode, corev1.AzureDataDiskCachingReadWrite)
-		kinds.FillPointer(&s.FSType, "ext4")
-		kinds.FillPointer(&s.ReadOnly, false)
-		kinds.FillPointer(&s.Kind, corev1.AzureSharedBlobDisk)
-	}
-	if s := spec.ScaleIO; s != nil {
-		kinds.Fill(&s.StorageMode, "ThinProvisioned")
-		kinds.Fill(&s.FSType, "xfs")
-	}
+	podspec.DefaultPersistentSource(&spec.PersistentVolumeSource)
 }
 
 func validateSource(spec check.Field, name string, s *corev1.PersistentVolumeSource) {
