@@ -14,7 +14,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/containernetworking/cni/libcni"
@@ -34,8 +33,6 @@ const (
 	portCapability = "portMappings"
 	recordSuffix   = ".json"
 )
-
-var confSuffixes = []string{".conf", ".conflist", ".json"}
 
 // Plugins runs CNI plugins. Calls for one pod must not overlap.
 type Plugins struct {
@@ -192,44 +189,6 @@ func (r record) arguments() *libcni.RuntimeConf {
 		conf.CapabilityArgs = map[string]any{portCapability: ports}
 	}
 	return conf
-}
-
-// firstNetwork reads the folder each time, as a plugin is often installed by a
-// pod of the very node.
-func firstNetwork(dir string) (*libcni.NetworkConfigList, error) {
-	files, err := libcni.ConfFiles(dir, confSuffixes)
-	if err != nil {
-		return nil, err
-	}
-	if len(files) == 0 {
-		return nil, fmt.Errorf("there is no CNI configuration in %s: install a network plugin", dir)
-	}
-	path := slices.Min(files)
-	network, err := readNetwork(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the CNI configuration %s: %w", path, err)
-	}
-	return network, nil
-}
-
-func readNetwork(path string) (*libcni.NetworkConfigList, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	data := []byte(strings.TrimPrefix(string(text), "\ufeff"))
-	if filepath.Ext(path) == ".conflist" {
-		return libcni.NetworkConfFromBytes(data)
-	}
-	plugin, err := libcni.NetworkPluginConfFromBytes(data)
-	if err != nil {
-		return nil, err
-	}
-	return libcni.ConfListFromConf(plugin) //nolint:staticcheck // Plugins still install files of this form.
-}
-
-func opensPorts(network *libcni.NetworkConfigList) bool {
-	return slices.ContainsFunc(network.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] })
 }
 
 // addresses returns those that a result gives to the pod's own interface.
