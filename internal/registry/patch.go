@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	kjson "sigs.k8s.io/json"
 
+	"github.com/proa-project/proa/internal/registry/strategic"
 	"github.com/proa-project/proa/internal/store"
 )
 
@@ -119,9 +120,16 @@ func (p Patch) parseObject() (fields map[string]any, doubts []error, err error) 
 	return fields, doubts, nil
 }
 
-// mergeStrategically takes through maps only the parts that the patch names,
-// since that trip is most of the cost. A status patch leaves out the spec.
 func (p Patch) mergeStrategically(object store.Object) (store.Object, []error, error) {
+	if patched := object.DeepCopyObject().(store.Object); strategic.Merge(patched, p.Data) {
+		return patched, nil, nil
+	}
+	return p.mergeThroughMaps(object)
+}
+
+// mergeThroughMaps gives the library only the parts that the patch names,
+// since the trip is most of the cost. A status patch leaves out the spec.
+func (p Patch) mergeThroughMaps(object store.Object) (store.Object, []error, error) {
 	patch, doubts, err := p.parseObject()
 	if err != nil {
 		return nil, nil, err

@@ -216,9 +216,13 @@ func TestStrategicMergeAgreesWithLibrary(t *testing.T) {
 		if err := json.Unmarshal(must(strategicpatch.StrategicMergePatch(must(json.Marshal(stored)), patch, from)), want); err != nil {
 			t.Fatal(err)
 		}
-		got := must(registry.Patch{Type: types.StrategicMergePatchType, Data: patch}.ApplyTo(stored))
-		if !equality.Semantic.DeepEqual(got, want) || !equality.Semantic.DeepEqual(stored, before) {
-			t.Fatalf("seed %d, patch %s:\n%s", seed, patch, cmp.Diff(want, got))
+		// Escapes in the names of fields send a patch through maps.
+		escaped := strings.NewReplacer(`"m`, `"\u006d`, `"s`, `"\u0073`).Replace(string(patch))
+		for _, patch := range [][]byte{patch, []byte(escaped)} {
+			got := must(registry.Patch{Type: types.StrategicMergePatchType, Data: patch}.ApplyTo(stored))
+			if !equality.Semantic.DeepEqual(got, want) || !equality.Semantic.DeepEqual(stored, before) {
+				t.Fatalf("seed %d, patch %s:\n%s", seed, patch, cmp.Diff(want, got))
+			}
 		}
 	}
 }
