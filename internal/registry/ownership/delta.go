@@ -5,9 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
-	"sigs.k8s.io/structured-merge-diff/v6/value"
+	"sync"
 
 	"github.com/proa-project/proa/internal/apischema"
 )
@@ -18,10 +16,33 @@ type delta struct {
 	// ambiguous is set if a changed list has items that its keys cannot tell apart.
 	ambiguous bool
 	depth     int // of the values being compared
+
+	// The memory of all lists' items and keys. It only grows during a comparison.
+	items []listItem
+	keys  []scalar
+}
+
+// maxPooled is the number of visits or items above which a delta's memory is not kept.
+const maxPooled = 4096
+
+var deltas = sync.Pool{New: func() any { return new(delta) }}
+
+// release gives a delta's memory to a later comparison, with nothing of the objects left in it.
+func (d *delta) release() {
+	if max(cap(d.visits), cap(d.items)) > maxPooled {
+		return
+	}
+	*d = delta{journal: journal{visits: emptied(d.visits), text: d.text}, items: emptied(d.items), keys: emptied(d.keys)}
+	deltas.Put(d)
+}
+
+func emptied[T any](list []T) []T {
+	clear(list)
+	return list[:0]
 }
 
 // descend records how the value at a step changed. The zero Value is one that is absent.
-func (d *delta) descend(step fieldpath.PathElement, sh *shape, before, after reflect.Value) {
+func (d *delta) descend(step step, sh *shape, before, after reflect.Value) {
 	if sh.equal(before, after) {
 		return
 	}
@@ -47,8 +68,9 @@ func (d *delta) compare(sh *shape, was, is reflect.Value) {
 	switch sh.kind {
 	case reflect.Struct:
 		for i := range sh.fields {
-			f := &sh.fields[i]
-			d.descend(fieldpath.PathElement{FieldName: &f.name}, f.shape, f.in(was), f.in(is))
+			if f := &sh.fields[i]; !was.IsValid() || !is.IsValid() || !f.plainlySame(was, is) {
+				d.descend(step{name: f.name}, f.shape, f.in(was), f.in(is))
+			}
 		}
 	case reflect.Map:
 		d.compareMaps(sh, was, is)
@@ -73,17 +95,19 @@ func (d *delta) compareMaps(sh *shape, was, is reflect.Value) {
 		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 		for _, key := range keys {
 			if before := lookUp(was, key); side == 0 || !before.IsValid() {
-				d.descend(fieldpath.PathElement{FieldName: new(key.String())}, sh.item, before, lookUp(is, key))
+				d.descend(step{name: key.String()}, sh.item, before, lookUp(is, key))
 			}
 		}
 	}
 }
 
-// listItem is an item of a list, with the step of a path that leads to it.
+// listItem is an item of a list, with what tells it from the others.
 type listItem struct {
-	step  fieldpath.PathElement
+	key   []scalar
 	value reflect.Value
 }
+
+func compareItems(a, b listItem) int { return slices.CompareFunc(a.key, b.key, scalar.compare) }
 
 // compareLists pairs up the items of two sets or keyed lists, whatever their order.
 func (d *delta) compareLists(sh *shape, was, is reflect.Value) {
@@ -91,19 +115,19 @@ func (d *delta) compareLists(sh *shape, was, is reflect.Value) {
 	for len(before) > 0 || len(after) > 0 {
 		order := len(after) - len(before) // right if one of them has run out
 		if len(before) > 0 && len(after) > 0 {
-			order = before[0].step.Compare(after[0].step)
+			order = compareItems(before[0], after[0])
 		}
 		var old, current listItem
-		var step fieldpath.PathElement
+		to := step{list: sh}
 		if order <= 0 {
 			old, before = before[0], before[1:]
-			step = old.step
+			to.key = old.key
 		}
 		if order >= 0 {
 			current, after = after[0], after[1:]
-			step = current.step
+			to.key = current.key
 		}
-		d.descend(step, sh.item, old.value, current.value)
+		d.descend(to, sh.item, old.value, current.value)
 	}
 }
 
@@ -111,47 +135,46 @@ func (d *delta) sortedItems(sh *shape, list reflect.Value) []listItem {
 	if !list.IsValid() {
 		return nil
 	}
-	items := make([]listItem, list.Len())
-	for i := range items {
-		items[i].value = list.Index(i)
-		if sh.Strategy == apischema.Set {
-			items[i].step.Value = new(scalar(items[i].value))
-		} else {
-			items[i].step.Key = d.keyOf(sh, items[i].value)
-		}
+	start := len(d.items)
+	for i := range list.Len() {
+		d.items = append(d.items, listItem{d.keyOf(sh, list.Index(i)), list.Index(i)})
 	}
-	slices.SortFunc(items, func(a, b listItem) int { return a.step.Compare(b.step) })
+	items := d.items[start:]
+	slices.SortFunc(items, compareItems)
 	for i := 1; i < len(items); i++ {
-		d.ambiguous = d.ambiguous || items[i].step.Equals(items[i-1].step)
+		d.ambiguous = d.ambiguous || compareItems(items[i], items[i-1]) == 0
 	}
 	return items
 }
 
-func (d *delta) keyOf(sh *shape, item reflect.Value) *value.FieldList {
-	key := make(value.FieldList, 0, len(sh.Keys))
+func (d *delta) keyOf(sh *shape, item reflect.Value) []scalar {
+	start := len(d.keys)
+	if sh.Strategy == apischema.Set {
+		d.keys = append(d.keys, scalarOf(item))
+		return d.keys[start:]
+	}
 	for _, part := range sh.Keys {
 		f := &sh.item.fields[slices.IndexFunc(sh.item.fields, func(f field) bool { return f.name == part.Name })]
 		switch v := content(f.in(item)); {
 		case v.IsValid():
-			key = append(key, value.Field{Name: part.Name, Value: scalar(v)})
+			d.keys = append(d.keys, scalarOf(v))
 		case !part.HasDefault:
 			d.ambiguous = true
 		case item.FieldByIndex(f.index).CanInt():
 			number, _ := strconv.ParseInt(part.Default, 10, 64)
-			key = append(key, value.Field{Name: part.Name, Value: value.NewValueInterface(number)})
+			d.keys = append(d.keys, scalar{number: number, isNumber: true})
 		default:
-			key = append(key, value.Field{Name: part.Name, Value: value.NewValueInterface(part.Default)})
+			d.keys = append(d.keys, scalar{text: part.Default})
 		}
 	}
-	return &key
+	return d.keys[start:]
 }
 
-// scalar returns a value that can be a key: a string or an integer.
-func scalar(v reflect.Value) value.Value {
+func scalarOf(v reflect.Value) scalar {
 	if v.CanInt() {
-		return value.NewValueInterface(v.Int())
+		return scalar{number: v.Int(), isNumber: true}
 	}
-	return value.NewValueInterface(v.String())
+	return scalar{text: v.String()}
 }
 
 // hollow reports whether a struct, map or list has nothing in it.

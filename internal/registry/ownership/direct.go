@@ -2,6 +2,7 @@ package ownership
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"reflect"
 	"slices"
 	"sync"
@@ -68,14 +69,15 @@ func (d *direct) update(w Write, object, stored store.Object) ([]metav1.ManagedF
 		return nil, false
 	}
 
-	var change delta
+	change := deltas.Get().(*delta)
+	defer change.release()
 	change.compare(d.shapeOf(w), reflect.ValueOf(stored).Elem(), reflect.ValueOf(object).Elem())
 	if change.ambiguous {
 		return nil, false
 	}
 	writer := metav1.ManagedFieldsEntry{
 		Manager: cmp.Or(w.Manager, "unknown"), Operation: metav1.ManagedFieldsOperationUpdate,
-		APIVersion: version, Subresource: w.Subresource, FieldsType: fieldsType, Time: &w.Time,
+		APIVersion: version, Subresource: w.Subresource, FieldsType: fieldsType, Time: new(w.Time),
 	}
 	updated, err := d.transfer(entries, writer, &change.journal)
 	return updated, err == nil
@@ -83,18 +85,18 @@ func (d *direct) update(w Write, object, stored store.Object) ([]metav1.ManagedF
 
 // transfer gives a writer the fields it wrote, and takes them and the removed ones from all others.
 func (d *direct) transfer(entries []metav1.ManagedFieldsEntry, writer metav1.ManagedFieldsEntry, change *journal) (_ []metav1.ManagedFieldsEntry, err error) {
-	updated := make([]metav1.ManagedFieldsEntry, 0, len(entries)+1)
+	updated, paths := make([]metav1.ManagedFieldsEntry, 0, len(entries)+1), change.digest()
 	for _, entry := range entries {
 		if change.wrote && entry.Manager == writer.Manager && entry.Operation == writer.Operation && entry.Subresource == writer.Subresource {
 			writer.FieldsV1 = entry.FieldsV1
-		} else if entry.FieldsV1, err = d.after(change, entry.FieldsV1, false); err != nil {
+		} else if entry.FieldsV1, err = d.after(change, paths, entry.FieldsV1, false); err != nil {
 			return nil, err
 		} else if entry.FieldsV1 != nil {
 			updated = append(updated, entry)
 		}
 	}
 	if change.wrote {
-		if writer.FieldsV1, err = d.after(change, writer.FieldsV1, true); err != nil {
+		if writer.FieldsV1, err = d.after(change, paths, writer.FieldsV1, true); err != nil {
 			return nil, err
 		}
 		updated = append(updated, writer)
@@ -108,16 +110,16 @@ func (d *direct) transfer(entries []metav1.ManagedFieldsEntry, writer metav1.Man
 
 // question is all that the result of after depends on.
 type question struct {
-	change, fields string
+	change, fields digest
 	writer         bool
 }
 
 // after returns what a manager owns after a change, given what it did before.
 // Nil is nothing. Objects of one template all ask the same.
-func (d *direct) after(change *journal, fields *metav1.FieldsV1, writer bool) (_ *metav1.FieldsV1, err error) {
-	q := question{change: change.key(), writer: writer}
+func (d *direct) after(change *journal, paths digest, fields *metav1.FieldsV1, writer bool) (_ *metav1.FieldsV1, err error) {
+	q := question{change: paths, writer: writer}
 	if fields != nil {
-		q.fields = fields.GetRawString()
+		q.fields = sha256.Sum256(fields.GetRawBytes())
 	}
 	if answer, ok := d.answers.Get(q); ok {
 		return answer.(*metav1.FieldsV1), nil
@@ -141,7 +143,7 @@ func (d *direct) after(change *journal, fields *metav1.FieldsV1, writer bool) (_
 	} else if !is.Equals(was) {
 		fields, err = d.encode(is)
 	}
-	if err == nil && len(q.change)+len(q.fields) <= maxRememberedBytes {
+	if err == nil && (fields == nil || len(fields.GetRawBytes()) <= maxRememberedBytes) {
 		d.answers.Add(q, fields)
 	}
 	return fields, err

@@ -3,6 +3,7 @@ package ownership
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -122,6 +123,24 @@ func (f *field) in(object reflect.Value) reflect.Value {
 	return v
 }
 
+// plainlySame reports whether two structs have the same in the field, where a
+// glance can tell. Most fields are empty on both sides, or shared.
+func (f *field) plainlySame(a, b reflect.Value) bool {
+	switch a, b = a.FieldByIndex(f.index), b.FieldByIndex(f.index); a.Kind() {
+	case reflect.String:
+		return a.String() == b.String()
+	case reflect.Bool:
+		return a.Bool() == b.Bool()
+	case reflect.Int32, reflect.Int64:
+		return a.Int() == b.Int()
+	case reflect.Pointer, reflect.Map:
+		return a.UnsafePointer() == b.UnsafePointer()
+	case reflect.Slice:
+		return a.UnsafePointer() == b.UnsafePointer() && a.Len() == b.Len()
+	}
+	return false
+}
+
 // content looks through a pointer. It returns the zero Value for JSON's null.
 func content(v reflect.Value) reflect.Value {
 	switch v.Kind() {
@@ -146,7 +165,7 @@ func (sh *shape) equal(a, b reflect.Value) bool {
 	switch sh.kind {
 	case reflect.Struct:
 		for i := range sh.fields {
-			if f := &sh.fields[i]; !f.shape.equal(f.in(a), f.in(b)) {
+			if f := &sh.fields[i]; !f.plainlySame(a, b) && !f.shape.equal(f.in(a), f.in(b)) {
 				return false
 			}
 		}
@@ -160,6 +179,10 @@ func (sh *shape) equal(a, b reflect.Value) bool {
 			}
 		}
 	case reflect.Map:
+		if x, ok := reflect.TypeAssert[map[string]string](a); ok {
+			y, _ := reflect.TypeAssert[map[string]string](b)
+			return maps.Equal(x, y)
+		}
 		if a.Len() != b.Len() {
 			return false
 		}
@@ -179,6 +202,10 @@ func sameWhenMarshaled(a, b reflect.Value) bool {
 	if x, ok := reflect.TypeAssert[metav1.Time](a); ok {
 		y, _ := reflect.TypeAssert[metav1.Time](b)
 		return x.Unix() == y.Unix()
+	}
+	if x, ok := reflect.TypeAssert[metav1.MicroTime](a); ok {
+		y, _ := reflect.TypeAssert[metav1.MicroTime](b)
+		return x.UnixMicro() == y.UnixMicro()
 	}
 	if x, ok := reflect.TypeAssert[resource.Quantity](a); ok {
 		y, _ := reflect.TypeAssert[resource.Quantity](b)
