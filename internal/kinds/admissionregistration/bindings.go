@@ -65,7 +65,7 @@ func bindingColumns[T store.Object](policy func(T) string, params func(T) *admis
 }
 
 func validateBinding(f check.Field, policy string, ref *admissionv1.ParamRef, match *admissionv1.MatchResources) {
-	f.Child("policyName").Mandatory(policy, content.IsDNS1123Subdomain)
+	f.Child("policyName").Mandatory(policy, check.DNSSubdomain)
 	validateMatch(f.Child("matchResources"), match)
 	if ref == nil {
 		return

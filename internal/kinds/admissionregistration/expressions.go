@@ -23,7 +23,7 @@ func validateConditions(f check.Field, scope *expression.Scope, conditions []adm
 	f.MaxItems(len(conditions), 64)
 	var seen check.Seen[string]
 	check.Each(f, conditions, func(f check.Field, c admissionv1.MatchCondition) {
-		f.Child("name").Mandatory(c.Name, content.IsLabelKey)
+		f.Child("name").Mandatory(c.Name, check.LabelKey)
 		seen.Unique(f.Child("name"), c.Name)
 		validateExpression(f.Child("expression"), scope, expression.Bool(c.Expression))
 	})

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -79,7 +78,7 @@ func validatePolicy(f check.Field, spec *admissionv1.ValidatingAdmissionPolicySp
 
 func groupVersion(value string) []string {
 	if group, version, ok := strings.Cut(value, "/"); ok {
-		return append(content.IsDNS1123Subdomain(group), validation.IsDNS1035Label(version)...)
+		return append(check.DNSSubdomain(group), validation.IsDNS1035Label(version)...)
 	}
 	return validation.IsDNS1035Label(value)
 }
@@ -108,7 +107,7 @@ func validateValidatingPolicy(root check.Field, p, _ *admissionv1.ValidatingAdmi
 	var keys check.Seen[string]
 	f.Child("auditAnnotations").MaxItems(len(spec.AuditAnnotations), 20)
 	check.Each(f.Child("auditAnnotations"), spec.AuditAnnotations, func(f check.Field, a admissionv1.AuditAnnotation) {
-		f.Child("key").Is(p.Name+"/"+a.Key, content.IsLabelKey)
+		f.Child("key").Is(p.Name+"/"+a.Key, check.LabelKey)
 		keys.Unique(f.Child("key"), a.Key)
 		validateExpression(f.Child("valueExpression"), scope, expression.OptionalText(a.ValueExpression))
 		f.Child("valueExpression").MaxBytes(len(a.ValueExpression), 5<<10)

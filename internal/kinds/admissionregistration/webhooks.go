@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -143,7 +142,7 @@ func servicePath(value string) []string {
 	rest, rooted := strings.CutPrefix(value, "/")
 	problems := check.Unless(rooted, "must start with a '/'")
 	for segment := range strings.SplitSeq(strings.TrimSuffix(rest, "/"), "/") {
-		problems = append(problems, content.IsDNS1123Subdomain(segment)...)
+		problems = append(problems, check.DNSSubdomain(segment)...)
 	}
 	return problems
 }

@@ -6,7 +6,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -119,7 +118,7 @@ func validateStatefulSet(root check.Field, s, old *appsv1.StatefulSet) {
 		check.Immutable(f.Child("volumeClaimTemplates"), spec.VolumeClaimTemplates, old.Spec.VolumeClaimTemplates)
 		return
 	}
-	f.Child("serviceName").Optional(spec.ServiceName, content.IsDNS1123Label)
+	f.Child("serviceName").Optional(spec.ServiceName, check.DNSLabel)
 	for i := range spec.VolumeClaimTemplates {
 		podspec.ValidateClaim(f.Child("volumeClaimTemplates").Index(i).Child("spec"), &spec.VolumeClaimTemplates[i].Spec)
 	}

@@ -46,7 +46,7 @@ func validateMetric(f check.Field, m autoscalingv2.MetricSpec) {
 		validateResourceTarget(f.Child("target"), m.Resource.Target)
 	case "containerResource":
 		f.Child("name").Mandatory(string(m.ContainerResource.Name), podspec.ContainerResourceName)
-		f.Child("container").Mandatory(m.ContainerResource.Container, content.IsDNS1123Label)
+		f.Child("container").Mandatory(m.ContainerResource.Container, check.DNSLabel)
 		validateResourceTarget(f.Child("target"), m.ContainerResource.Target)
 	}
 }

@@ -6,7 +6,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -53,7 +52,7 @@ func validateJob(root check.Field, j, old *batchv1.Job) {
 		}
 	}
 	if completions := ptr.Deref(spec.Completions, 0); isIndexed(spec) && completions > 0 {
-		if host := fmt.Sprintf("%s-%d", j.Name, completions-1); len(content.IsDNS1123Label(host)) > 0 {
+		if host := fmt.Sprintf("%s-%d", j.Name, completions-1); len(check.DNSLabel(host)) > 0 {
 			root.Child("metadata").Child("name").Invalid(j.Name, "would give a pod a host name that is not a DNS label: "+host)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds/check"
 )
@@ -33,7 +32,7 @@ func validateFailurePolicy(f check.Field, spec *batchv1.JobSpec) {
 		patterns := f.Child("onPodConditions")
 		patterns.MaxItems(len(rule.OnPodConditions), maxRules)
 		for j, pattern := range rule.OnPodConditions {
-			patterns.Index(j).Child("type").Is(string(pattern.Type), content.IsLabelKey)
+			patterns.Index(j).Child("type").Is(string(pattern.Type), check.LabelKey)
 			check.OneOf(patterns.Index(j).Child("status"), pattern.Status, corev1.ConditionFalse, corev1.ConditionTrue, corev1.ConditionUnknown)
 		}
 	}

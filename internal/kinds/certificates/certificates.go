@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
-
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 )
@@ -28,9 +26,9 @@ func signerName(name string) []string {
 		return []string{"must be a fully qualified domain and path of the form 'example.com/signer-name'"}
 	}
 	const longest = 571 // a domain, then a namespace and a name
-	problems := slices.Concat(content.IsDNS1123Subdomain(domain), check.AtMost(longest)(name))
+	problems := slices.Concat(check.DNSSubdomain(domain), check.AtMost(longest)(name))
 	for part := range strings.SplitSeq(rest, ".") {
-		problems = append(problems, content.IsDNS1123Subdomain(part)...)
+		problems = append(problems, check.DNSSubdomain(part)...)
 	}
 	return problems
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -34,7 +33,7 @@ func validateBundle(root check.Field, b, old *certificatesv1.ClusterTrustBundle)
 	if name, ok := strings.CutPrefix(b.Name, prefix); !ok {
 		root.Child("metadata").Child("name").Invalid(b.Name, "must start with the signer's name, as "+prefix)
 	} else {
-		root.Child("metadata").Child("name").Is(name, content.IsDNS1123Subdomain)
+		root.Child("metadata").Child("name").Is(name, check.DNSSubdomain)
 	}
 	if old != nil {
 		check.Immutable(f.Child("signerName"), b.Spec.SignerName, old.Spec.SignerName)

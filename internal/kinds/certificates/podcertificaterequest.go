@@ -11,7 +11,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -68,9 +67,9 @@ func validatePodRequest(root check.Field, r, old *certificatesv1.PodCertificateR
 		return
 	}
 	f.Child("signerName").Mandatory(spec.SignerName, signerName)
-	f.Child("podName").Is(spec.PodName, content.IsDNS1123Subdomain)
-	f.Child("serviceAccountName").Is(spec.ServiceAccountName, content.IsDNS1123Subdomain)
-	f.Child("nodeName").Is(string(spec.NodeName), content.IsDNS1123Subdomain)
+	f.Child("podName").Is(spec.PodName, check.DNSSubdomain)
+	f.Child("serviceAccountName").Is(spec.ServiceAccountName, check.DNSSubdomain)
+	f.Child("nodeName").Is(string(spec.NodeName), check.DNSSubdomain)
 	f.Child("podUID").Mandatory(string(spec.PodUID), check.AtMost(128))
 	f.Child("serviceAccountUID").Mandatory(string(spec.ServiceAccountUID), check.AtMost(128))
 	f.Child("nodeUID").Mandatory(string(spec.NodeUID), check.AtMost(128))

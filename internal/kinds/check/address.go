@@ -1,6 +1,9 @@
 package check
 
-import "net/netip"
+import (
+	"net/netip"
+	"strings"
+)
 
 // Routable refuses an address that names the sender's own host or link: traffic
 // sent there on a user's word would reach the node itself. It leaves syntax to IP.
@@ -28,6 +31,9 @@ func (f Field) OnePerFamily(values []string) {
 
 // IsIPv6 reports whether value is an IPv6 address or range.
 func IsIPv6(value string) bool {
+	if !strings.Contains(value, ":") {
+		return false
+	}
 	if prefix, err := netip.ParsePrefix(value); err == nil {
 		return prefix.Addr().Is6()
 	}

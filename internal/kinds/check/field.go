@@ -14,27 +14,51 @@ type Field struct {
 	errs   *field.ErrorList
 }
 
+// nowhere is the path of every field while a rule runs only to see whether it passes.
+var nowhere = field.NewPath("nowhere")
+
 // Run returns what rule reports about an object.
 func Run(rule func(root Field)) (errs field.ErrorList) {
 	rule(Field{errs: &errs})
 	return errs
 }
 
-// With turns a rule into the Validate function of a kind.
+// With turns a rule into the Validate function of a kind. Paths are much of a
+// rule's cost and only errors need them, so the rule first runs without, and
+// again if it fails. It must therefore have no other effect than its reports.
 func With[T any](rule func(root Field, object, old T)) func(object, old T) field.ErrorList {
 	return func(object, old T) field.ErrorList {
+		var errs field.ErrorList
+		if rule(Field{parent: nowhere, errs: &errs}, object, old); len(errs) == 0 {
+			return nil
+		}
 		return Run(func(root Field) { rule(root, object, old) })
 	}
 }
 
 // Child returns a field of this one.
-func (f Field) Child(name string) Field { return Field{f.Path(), name, f.errs} }
+func (f Field) Child(name string) Field {
+	if f.parent == nowhere {
+		return f
+	}
+	return Field{f.Path(), name, f.errs}
+}
 
 // Index returns an element of this list.
-func (f Field) Index(i int) Field { return Field{parent: f.Path().Index(i), errs: f.errs} }
+func (f Field) Index(i int) Field {
+	if f.parent == nowhere {
+		return f
+	}
+	return Field{parent: f.Path().Index(i), errs: f.errs}
+}
 
 // Key returns an entry of this map.
-func (f Field) Key(key string) Field { return Field{parent: f.Path().Key(key), errs: f.errs} }
+func (f Field) Key(key string) Field {
+	if f.parent == nowhere {
+		return f
+	}
+	return Field{parent: f.Path().Key(key), errs: f.errs}
+}
 
 // Path returns the field's path, for the libraries' checks.
 func (f Field) Path() *field.Path {

@@ -3,7 +3,6 @@ package check
 import (
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 )
@@ -37,6 +36,6 @@ func (f Field) Conditions(conditions []metav1.Condition) {
 func (f Field) DriverName(name string) {
 	if f.Present(name) {
 		f.MaxBytes(len(name), 63)
-		f.Is(strings.ToLower(name), content.IsDNS1123Subdomain)
+		f.Is(strings.ToLower(name), DNSSubdomain)
 	}
 }

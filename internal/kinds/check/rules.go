@@ -2,9 +2,9 @@ package check
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -74,6 +74,9 @@ func (f Field) Port(port int32) { Between(f, port, 1, 65535) }
 // IP requires an address in a field that tolerates non-canonical spellings.
 // Values that the stored object holds stay acceptable.
 func (f Field) IP(value string, stored ...string) bool {
+	if address, err := netip.ParseAddr(value); err == nil && address.Is4() {
+		return true
+	}
 	errs := validation.IsValidIPForLegacyField(f.Path(), value, true, stored)
 	f.Add(errs)
 	return len(errs) == 0
@@ -113,9 +116,6 @@ func Immutable[T any](f Field, value, stored T) {
 		f.Invalid(value, apivalidation.FieldImmutableErrorMsg)
 	}
 }
-
-// Equal compares as the API does: quantities by value, and nil like empty.
-func Equal[T any](a, b T) bool { return equality.Semantic.DeepEqual(a, b) }
 
 // OneOf requires one of the allowed values, and reports whether it is.
 func OneOf[T ~string](f Field, value T, allowed ...T) bool {
@@ -162,12 +162,17 @@ func AtLeastIfSet[N integer](f Field, value *N, low N) {
 }
 
 // Seen finds repeated values. Its zero value is ready for use.
-type Seen[T comparable] struct{ values map[T]struct{} }
+type Seen[T comparable] struct {
+	// Most lists are short, and need no map.
+	first [4]T
+	count int // of those in first
+	rest  map[T]struct{}
+}
 
 // Has reports whether value was added.
 func (s *Seen[T]) Has(value T) bool {
-	_, ok := s.values[value]
-	return ok
+	_, ok := s.rest[value]
+	return ok || slices.Contains(s.first[:s.count], value)
 }
 
 // Add notes a value, and reports whether it is new.
@@ -175,10 +180,15 @@ func (s *Seen[T]) Add(value T) bool {
 	if s.Has(value) {
 		return false
 	}
-	if s.values == nil {
-		s.values = map[T]struct{}{}
+	switch {
+	case s.count < len(s.first):
+		s.first[s.count] = value
+		s.count++
+	case s.rest == nil:
+		s.rest = map[T]struct{}{value: {}}
+	default:
+		s.rest[value] = struct{}{}
 	}
-	s.values[value] = struct{}{}
 	return true
 }
 

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -37,8 +36,8 @@ func validateEndpoints(root check.Field, e, _ *corev1.Endpoints) {
 	address := func(f check.Field, a corev1.EndpointAddress) {
 		f.Child("ip").IP(a.IP)
 		f.Child("ip").Routable(a.IP)
-		f.Child("hostname").Optional(a.Hostname, content.IsDNS1123Label)
-		f.Child("nodeName").IfSet(a.NodeName, content.IsDNS1123Subdomain)
+		f.Child("hostname").Optional(a.Hostname, check.DNSLabel)
+		f.Child("nodeName").IfSet(a.NodeName, check.DNSSubdomain)
 	}
 	for i, subset := range e.Subsets {
 		f := root.Child("subsets").Index(i)
@@ -49,11 +48,11 @@ func validateEndpoints(root check.Field, e, _ *corev1.Endpoints) {
 		check.Each(f.Child("notReadyAddresses"), subset.NotReadyAddresses, address)
 		check.Each(f.Child("ports"), subset.Ports, func(f check.Field, port corev1.EndpointPort) {
 			if len(subset.Ports) > 1 || port.Name != "" {
-				f.Child("name").Mandatory(port.Name, content.IsDNS1123Label)
+				f.Child("name").Mandatory(port.Name, check.DNSLabel)
 			}
 			f.Child("port").Port(port.Port)
 			check.OneOf(f.Child("protocol"), port.Protocol, corev1.ProtocolSCTP, corev1.ProtocolTCP, corev1.ProtocolUDP)
-			f.Child("appProtocol").IfSet(port.AppProtocol, content.IsLabelKey)
+			f.Child("appProtocol").IfSet(port.AppProtocol, check.LabelKey)
 		})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -50,7 +49,7 @@ func validateEvent(root check.Field, e, _ *corev1.Event) {
 	if !modern {
 		return
 	}
-	root.Child("reportingComponent").Mandatory(e.ReportingController, content.IsLabelKey)
+	root.Child("reportingComponent").Mandatory(e.ReportingController, check.LabelKey)
 	root.Child("reportingInstance").Mandatory(e.ReportingInstance, check.AtMost(128))
 	root.Child("action").Mandatory(e.Action, check.AtMost(128))
 	root.Child("reason").Mandatory(e.Reason, check.AtMost(128))

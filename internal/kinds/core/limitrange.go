@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -63,7 +62,7 @@ func validateLimitRange(root check.Field, r, _ *corev1.LimitRange) {
 				f.Child("limits").Required("either minimum or maximum storage value is required, but neither was provided")
 			}
 		default:
-			if f.Child("type").Is(string(item.Type), content.IsLabelKey) && !strings.Contains(string(item.Type), "/") {
+			if f.Child("type").Is(string(item.Type), check.LabelKey) && !strings.Contains(string(item.Type), "/") {
 				f.Child("type").Invalid(item.Type, "must be a standard limit type or fully qualified")
 			}
 		}

@@ -88,7 +88,7 @@ func validateTaints(f check.Field, taints []corev1.Taint) {
 	var seen check.Seen[corev1.Taint]
 	for i, taint := range taints {
 		f := f.Index(i)
-		f.Child("key").Is(taint.Key, content.IsLabelKey)
+		f.Child("key").Is(taint.Key, check.LabelKey)
 		f.Child("value").Is(taint.Value, content.IsLabelValue)
 		check.MandatoryOneOf(f.Child("effect"), taint.Effect,
 			corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute)

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -73,7 +72,7 @@ func classOfQuota(name corev1.ResourceName) quotaClass {
 
 func quotaResourceName(name string) []string {
 	known := strings.Contains(name, "/") || classOfQuota(corev1.ResourceName(name)) != quotaUnknown
-	return append(content.IsLabelKey(name), check.Unless(known, "must be a standard resource type or fully qualified")...)
+	return append(check.LabelKey(name), check.Unless(known, "must be a standard resource type or fully qualified")...)
 }
 
 func validateQuotaAmounts(f check.Field, list corev1.ResourceList) {

@@ -78,10 +78,10 @@ func validate(root check.Field, s, old *discoveryv1.EndpointSlice) {
 		var names check.Seen[string]
 		for i, port := range s.Ports {
 			f, name := f.Index(i), ptr.Deref(port.Name, "")
-			f.Child("name").Optional(name, content.IsDNS1123Label)
+			f.Child("name").Optional(name, check.DNSLabel)
 			names.Unique(f.Child("name"), name)
 			check.OneOfIfSet(f.Child("protocol"), port.Protocol, corev1.ProtocolSCTP, corev1.ProtocolTCP, corev1.ProtocolUDP)
-			f.Child("appProtocol").IfSet(port.AppProtocol, content.IsLabelKey)
+			f.Child("appProtocol").IfSet(port.AppProtocol, check.LabelKey)
 		}
 	}
 }
@@ -103,11 +103,11 @@ func validateEndpoint(f check.Field, endpoint *discoveryv1.Endpoint, addressType
 			f.Routable(address)
 		}
 	}
-	f.Child("nodeName").IfSet(endpoint.NodeName, content.IsDNS1123Subdomain)
-	f.Child("hostname").IfSet(endpoint.Hostname, content.IsDNS1123Label)
+	f.Child("nodeName").IfSet(endpoint.NodeName, check.DNSSubdomain)
+	f.Child("hostname").IfSet(endpoint.Hostname, check.DNSLabel)
 	if hints := endpoint.Hints; hints != nil {
 		validateHints(f.Child("hints").Child("forZones"), hints.ForZones, func(z discoveryv1.ForZone) string { return z.Name }, content.IsLabelValue)
-		validateHints(f.Child("hints").Child("forNodes"), hints.ForNodes, func(n discoveryv1.ForNode) string { return n.Name }, content.IsDNS1123Subdomain)
+		validateHints(f.Child("hints").Child("forNodes"), hints.ForNodes, func(n discoveryv1.ForNode) string { return n.Name }, check.DNSSubdomain)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -65,7 +64,7 @@ func validateSchema(root check.Field, s, old *flowcontrolv1.FlowSchema) {
 	if method := spec.DistinguisherMethod; method != nil {
 		check.OneOf(f.Child("distinguisherMethod").Child("type"), method.Type, flowcontrolv1.FlowDistinguisherMethodByNamespaceType, flowcontrolv1.FlowDistinguisherMethodByUserType)
 	}
-	f.Child("priorityLevelConfiguration").Child("name").Mandatory(spec.PriorityLevelConfiguration.Name, content.IsDNS1123Subdomain)
+	f.Child("priorityLevelConfiguration").Child("name").Mandatory(spec.PriorityLevelConfiguration.Name, check.DNSSubdomain)
 	check.Each(f.Child("rules"), spec.Rules, func(f check.Field, rule flowcontrolv1.PolicyRulesWithSubjects) {
 		f.Child("subjects").NotEmpty(len(rule.Subjects))
 		check.Each(f.Child("subjects"), rule.Subjects, validateSubject)
@@ -100,9 +99,9 @@ func validateSubject(f check.Field, s flowcontrolv1.Subject) {
 		f.Child("group").Child("name").Present(s.Group.Name)
 	}
 	if account := s.ServiceAccount; wanted("serviceAccount", flowcontrolv1.SubjectKindServiceAccount, account != nil) {
-		f.Child("serviceAccount").Child("namespace").Mandatory(account.Namespace, content.IsDNS1123Label)
+		f.Child("serviceAccount").Child("namespace").Mandatory(account.Namespace, check.DNSLabel)
 		if account.Name != flowcontrolv1.NameAll {
-			f.Child("serviceAccount").Child("name").Mandatory(account.Name, content.IsDNS1123Subdomain)
+			f.Child("serviceAccount").Child("name").Mandatory(account.Name, check.DNSSubdomain)
 		}
 	}
 }
@@ -130,7 +129,7 @@ func validateResourceRule(f check.Field, rule flowcontrolv1.ResourcePolicyRule) 
 	someOrAll(f.Child("apiGroups"), rule.APIGroups)
 	someOrAll(f.Child("resources"), rule.Resources)
 	if f := f.Child("namespaces"); len(rule.Namespaces) > 0 || !rule.ClusterScope {
-		f.AllAre(someOrAll(f, rule.Namespaces), content.IsDNS1123Label)
+		f.AllAre(someOrAll(f, rule.Namespaces), check.DNSLabel)
 	}
 }
 

@@ -65,13 +65,13 @@ func validateIngress(root check.Field, in, old *networkingv1.Ingress) {
 	} else if len(spec.Rules) == 0 {
 		f.Invalid(spec.Rules, "either `defaultBackend` or `rules` must be specified")
 	}
-	f.Child("ingressClassName").IfSet(spec.IngressClassName, content.IsDNS1123Subdomain)
+	f.Child("ingressClassName").IfSet(spec.IngressClassName, check.DNSSubdomain)
 	if class, ok := in.Annotations[ingressClassAnnotation]; ok && old == nil && class != ptr.Deref(spec.IngressClassName, class) {
 		root.Child("annotations").Child(ingressClassAnnotation).Invalid(class, "must match `ingressClassName` when both are specified")
 	}
 	check.Each(f.Child("tls"), spec.TLS, func(f check.Field, tls networkingv1.IngressTLS) {
 		f.Child("hosts").AllAre(tls.Hosts, hostPattern)
-		f.Child("secretName").Optional(tls.SecretName, content.IsDNS1123Subdomain)
+		f.Child("secretName").Optional(tls.SecretName, check.DNSSubdomain)
 	})
 	check.Each(f.Child("rules"), spec.Rules, func(f check.Field, rule networkingv1.IngressRule) {
 		f.Child("host").Optional(rule.Host, hostPattern)
@@ -88,7 +88,7 @@ func hostPattern(host string) []string {
 	if strings.Contains(host, "*") {
 		return validation.IsWildcardDNS1123Subdomain(host)
 	}
-	return content.IsDNS1123Subdomain(host)
+	return check.DNSSubdomain(host)
 }
 
 func notAnAddress(host string) []string {
@@ -128,7 +128,7 @@ func validateBackend(f check.Field, backend *networkingv1.IngressBackend) {
 	case ref != nil:
 		validateReference(f.Child("resource"), ref.APIGroup, ref.Kind, ref.Name)
 	default:
-		f.Child("service").Child("name").Mandatory(service.Name, content.IsDNS1123Label)
+		f.Child("service").Child("name").Mandatory(service.Name, check.DNSLabel)
 		switch port := f.Child("service").Child("port"); {
 		case service.Port.Name != "" && service.Port.Number != 0:
 			f.Invalid("", "cannot set both port name & port number")
@@ -143,7 +143,7 @@ func validateBackend(f check.Field, backend *networkingv1.IngressBackend) {
 }
 
 func validateReference(f check.Field, group *string, kind, name string) {
-	f.Child("apiGroup").IfSet(group, content.IsDNS1123Subdomain)
+	f.Child("apiGroup").IfSet(group, check.DNSSubdomain)
 	f.Child("kind").Mandatory(kind, content.IsPathSegmentName)
 	f.Child("name").Mandatory(name, content.IsPathSegmentName)
 }
@@ -154,7 +154,7 @@ func validateIngressStatus(root check.Field, in, _ *networkingv1.Ingress) {
 		if point.IP != "" {
 			f.Child("ip").IP(point.IP)
 		}
-		f.Child("hostname").Optional(point.Hostname, content.IsDNS1123Subdomain)
+		f.Child("hostname").Optional(point.Hostname, check.DNSSubdomain)
 		f.Child("hostname").Is(point.Hostname, notAnAddress)
 	}
 }

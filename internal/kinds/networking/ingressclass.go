@@ -2,7 +2,6 @@ package networking
 
 import (
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
@@ -51,7 +50,7 @@ func validateIngressClass(root check.Field, c, old *networkingv1.IngressClass) {
 	switch {
 	case !check.OneOf(f.Child("scope"), *p.Scope, networkingv1.IngressClassParametersReferenceScopeCluster, networkingv1.IngressClassParametersReferenceScopeNamespace):
 	case *p.Scope == networkingv1.IngressClassParametersReferenceScopeNamespace:
-		f.Child("namespace").Mandatory(ptr.Deref(p.Namespace, ""), content.IsDNS1123Label)
+		f.Child("namespace").Mandatory(ptr.Deref(p.Namespace, ""), check.DNSLabel)
 	default:
 		f.Forbid("may not be set when `scope` is 'Cluster'", check.Has("namespace", p.Namespace))
 	}

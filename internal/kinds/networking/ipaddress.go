@@ -40,7 +40,7 @@ func validateIPAddress(root check.Field, a, old *networkingv1.IPAddress) {
 	case ref == nil:
 		f.Required("")
 	default:
-		f.Child("group").Optional(ref.Group, content.IsDNS1123Subdomain)
+		f.Child("group").Optional(ref.Group, check.DNSSubdomain)
 		f.Child("resource").Mandatory(ref.Resource, content.IsPathSegmentName)
 		f.Child("name").Mandatory(ref.Name, content.IsPathSegmentName)
 		f.Child("namespace").Optional(ref.Namespace, content.IsPathSegmentName)

@@ -4,7 +4,6 @@ package node
 import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -28,7 +27,7 @@ func runtimeClass() *kinds.Kind {
 }
 
 func validateRuntimeClass(root check.Field, c, old *nodev1.RuntimeClass) {
-	root.Child("handler").Mandatory(c.Handler, content.IsDNS1123Label)
+	root.Child("handler").Mandatory(c.Handler, check.DNSLabel)
 	if old != nil {
 		check.Immutable(root.Child("handler"), c.Handler, old.Handler)
 	}

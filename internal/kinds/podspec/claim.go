@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -49,8 +48,8 @@ func ValidateClaim(f check.Field, spec *corev1.PersistentVolumeClaimSpec) {
 	} else if size.Sign() <= 0 {
 		f.Child("resources").Key("storage").Invalid(size.String(), "must be greater than zero")
 	}
-	f.Child("storageClassName").Optional(ptr.Deref(spec.StorageClassName, ""), content.IsDNS1123Subdomain)
-	f.Child("volumeAttributesClassName").Optional(ptr.Deref(spec.VolumeAttributesClassName, ""), content.IsDNS1123Subdomain)
+	f.Child("storageClassName").Optional(ptr.Deref(spec.StorageClassName, ""), check.DNSSubdomain)
+	f.Child("volumeAttributesClassName").Optional(ptr.Deref(spec.VolumeAttributesClassName, ""), check.DNSSubdomain)
 	check.OneOfIfSet(f.Child("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeBlock, corev1.PersistentVolumeFilesystem)
 
 	source, ref := spec.DataSource, spec.DataSourceRef
@@ -63,7 +62,7 @@ func ValidateClaim(f check.Field, spec *corev1.PersistentVolumeClaimSpec) {
 	local := &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name}
 	validateDataSource(f.Child("dataSourceRef"), local)
 	namespace := ptr.Deref(ref.Namespace, "")
-	f.Child("dataSourceRef").Child("namespace").Optional(namespace, content.IsDNS1123Label)
+	f.Child("dataSourceRef").Child("namespace").Optional(namespace, check.DNSLabel)
 	if source != nil && (namespace != "" || !check.Equal(source, local)) {
 		f.Invalid("dataSource", "must match dataSourceRef, and may not be set if that names a namespace")
 	}
@@ -73,7 +72,7 @@ func validateDataSource(f check.Field, source *corev1.TypedLocalObjectReference)
 	f.Child("name").Present(source.Name)
 	f.Child("kind").Present(source.Kind)
 	group := ptr.Deref(source.APIGroup, "")
-	f.Child("apiGroup").Optional(group, content.IsDNS1123Subdomain)
+	f.Child("apiGroup").Optional(group, check.DNSSubdomain)
 	if group == "" && source.Kind != "PersistentVolumeClaim" {
 		f.Invalid(source.Kind, "must be 'PersistentVolumeClaim' when referencing the default apiGroup")
 	}

@@ -5,7 +5,6 @@ import (
 	"iter"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -79,7 +78,7 @@ func (s scope) validateContainers(podField check.Field) {
 
 // validateContainer checks what containers of all three lists have in common.
 func (s scope) validateContainer(f check.Field, c *corev1.Container) {
-	f.Child("name").Mandatory(c.Name, content.IsDNS1123Label)
+	f.Child("name").Mandatory(c.Name, check.DNSLabel)
 	f.Child("image").Present(c.Image)
 	check.MandatoryOneOf(f.Child("imagePullPolicy"), c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 	check.MandatoryOneOf(f.Child("terminationMessagePolicy"), c.TerminationMessagePolicy, corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)

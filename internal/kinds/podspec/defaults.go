@@ -4,6 +4,7 @@ package podspec
 
 import (
 	"iter"
+	"strings"
 
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
@@ -120,6 +121,10 @@ func hooks(c *corev1.Container) iter.Seq2[string, *corev1.LifecycleHandler] {
 
 // pullPolicyFor always pulls an image whose tag is, or stands for, "latest".
 func pullPolicyFor(image string) corev1.PullPolicy {
+	// Parsing is slow, and most images plainly have another tag or a digest.
+	if strings.LastIndex(image, ":") > strings.LastIndex(image, "/") && !strings.Contains(image, ":latest") {
+		return corev1.PullIfNotPresent
+	}
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
 		return corev1.PullIfNotPresent

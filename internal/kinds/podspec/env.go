@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -53,7 +52,7 @@ func (s scope) validateEnv(f check.Field, c *corev1.Container) {
 func (s scope) validateValueFrom(f check.Field, env corev1.EnvVar) {
 	from := env.ValueFrom
 	keyOf := func(f check.Field, name, key string) {
-		f.Child("name").Is(name, content.IsDNS1123Subdomain)
+		f.Child("name").Is(name, check.DNSSubdomain)
 		f.Child("key").Mandatory(key, validation.IsConfigMapKey)
 	}
 	if ref := from.FieldRef; ref != nil {
@@ -84,7 +83,7 @@ func (s scope) validateFileRef(f check.Field, ref *corev1.FileKeySelector) {
 	f.Child("key").Mandatory(ref.Key, validation.IsRelaxedEnvVarName)
 	f.Child("path").Mandatory(ref.Path, check.NoBacksteps)
 	name := f.Child("volumeName")
-	name.Mandatory(ref.VolumeName, content.IsDNS1123Label)
+	name.Mandatory(ref.VolumeName, check.DNSLabel)
 	if i := slices.IndexFunc(s.spec.Volumes, func(v corev1.Volume) bool { return v.Name == ref.VolumeName }); i < 0 {
 		name.NotFound(ref.VolumeName)
 	} else if s.spec.Volumes[i].EmptyDir == nil {
@@ -107,9 +106,9 @@ func validateFieldRef(f check.Field, ref *corev1.ObjectFieldSelector, offered []
 	case !opened || !closed:
 		check.OneOf(path, ref.FieldPath, offered...)
 	case parent == "metadata.labels":
-		f.Is(key, content.IsLabelKey)
+		f.Is(key, check.LabelKey)
 	case parent == "metadata.annotations":
-		f.Is(strings.ToLower(key), content.IsLabelKey)
+		f.Is(strings.ToLower(key), check.LabelKey)
 	default:
 		path.Invalid(ref.FieldPath, "only labels and annotations take a subscript")
 	}

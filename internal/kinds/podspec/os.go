@@ -6,7 +6,6 @@ import (
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -86,7 +85,7 @@ func validateWindowsOptions(f check.Field, options *corev1.WindowsSecurityContex
 	if options == nil {
 		return
 	}
-	f.Child("gmsaCredentialSpecName").IfSet(options.GMSACredentialSpecName, content.IsDNS1123Subdomain)
+	f.Child("gmsaCredentialSpecName").IfSet(options.GMSACredentialSpecName, check.DNSSubdomain)
 	if spec := options.GMSACredentialSpec; spec != nil && (*spec == "" || len(*spec) > 64<<10) {
 		f.Child("gmsaCredentialSpec").Invalid("", "must be neither empty nor over 64 KiB")
 	}

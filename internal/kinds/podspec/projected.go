@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -95,10 +94,10 @@ func signerName(value string) []string {
 	}
 	problems := append(check.Unless(strings.Contains(domain, "."), "must have a domain of at least two segments"), check.AtMost(253)(domain)...)
 	for label := range strings.SplitSeq(domain, ".") {
-		problems = append(problems, content.IsDNS1123Label(label)...)
+		problems = append(problems, check.DNSLabel(label)...)
 	}
 	for segment := range strings.SplitSeq(name, ".") {
-		problems = append(problems, content.IsDNS1123Subdomain(segment)...)
+		problems = append(problems, check.DNSSubdomain(segment)...)
 	}
 	return append(problems, check.AtMost(571)(value)...)
 }
@@ -110,7 +109,7 @@ func validateTrustBundle(f check.Field, s *corev1.ClusterTrustBundleProjection) 
 		f.Invalid(s, "only one of name and signerName may be used")
 	case s.Name != nil:
 		// A bundle that belongs to a signer has the signer's name, and a colon, before its own.
-		f.Child("name").Mandatory((*s.Name)[strings.LastIndex(*s.Name, ":")+1:], content.IsDNS1123Subdomain)
+		f.Child("name").Mandatory((*s.Name)[strings.LastIndex(*s.Name, ":")+1:], check.DNSSubdomain)
 		if s.LabelSelector != nil {
 			f.Child("labelSelector").Invalid(s.LabelSelector, "labelSelector must be unset if name is specified")
 		}

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -40,19 +39,19 @@ func containerResourceName(text string) []string {
 	case !strings.Contains(text, "/") && !IsHugePages(name):
 		return []string{"must be a standard resource for containers, or have a domain prefix"}
 	case isNative(name):
-		return content.IsLabelKey(text)
+		return check.LabelKey(text)
 	case strings.HasPrefix(text, corev1.DefaultResourceRequestsPrefix):
 		return []string{"an extended resource's name may not start with " + corev1.DefaultResourceRequestsPrefix}
 	}
 	// A quota must be able to name it.
-	return content.IsLabelKey(corev1.DefaultResourceRequestsPrefix + text)
+	return check.LabelKey(corev1.DefaultResourceRequestsPrefix + text)
 }
 
 func podResourceName(name string) []string {
 	if !resourcehelper.IsSupportedPodLevelResource(corev1.ResourceName(name)) {
 		return []string{"must be cpu, memory or huge pages: no other resource can be set for a whole pod"}
 	}
-	return content.IsLabelKey(name)
+	return check.LabelKey(name)
 }
 
 func validateResourceList(f check.Field, list corev1.ResourceList, format check.Format) {
@@ -113,7 +112,7 @@ func validateClaimUses(f check.Field, uses []corev1.ResourceClaim, claims []core
 			whole.Add(use.Name)
 		} else {
 			partly.Add(use.Name)
-			f.Child("request").Is(use.Request, content.IsDNS1123Label)
+			f.Child("request").Is(use.Request, check.DNSLabel)
 		}
 		if !slices.ContainsFunc(claims, func(claim corev1.PodResourceClaim) bool { return claim.Name == use.Name }) {
 			f.NotFound(use.Name)
@@ -125,14 +124,14 @@ func validateResourceClaims(f check.Field, claims []corev1.PodResourceClaim) {
 	var names check.Seen[string]
 	for i, claim := range claims {
 		f := f.Index(i)
-		if f.Child("name").Mandatory(claim.Name, content.IsDNS1123Label) {
+		if f.Child("name").Mandatory(claim.Name, check.DNSLabel) {
 			names.Unique(f.Child("name"), claim.Name)
 		}
 		if (claim.ResourceClaimName == nil) == (claim.ResourceClaimTemplateName == nil) {
 			f.Invalid(claim, "must specify exactly one of `resourceClaimName` and `resourceClaimTemplateName`")
 		}
-		f.Child("resourceClaimName").IfSet(claim.ResourceClaimName, content.IsDNS1123Subdomain)
-		f.Child("resourceClaimTemplateName").IfSet(claim.ResourceClaimTemplateName, content.IsDNS1123Subdomain)
+		f.Child("resourceClaimName").IfSet(claim.ResourceClaimName, check.DNSSubdomain)
+		f.Child("resourceClaimTemplateName").IfSet(claim.ResourceClaimTemplateName, check.DNSSubdomain)
 	}
 }
 

@@ -12,16 +12,16 @@ import (
 
 // validateScheduling checks what decides where a pod runs.
 func validateScheduling(f check.Field, spec *corev1.PodSpec) {
-	f.Child("nodeName").Optional(spec.NodeName, content.IsDNS1123Subdomain)
+	f.Child("nodeName").Optional(spec.NodeName, check.DNSSubdomain)
 	f.Child("nodeSelector").Labels(spec.NodeSelector)
-	f.Child("priorityClassName").Optional(spec.PriorityClassName, content.IsDNS1123Subdomain)
+	f.Child("priorityClassName").Optional(spec.PriorityClassName, check.DNSSubdomain)
 	check.OneOfIfSet(f.Child("preemptionPolicy"), spec.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
 	validateTolerations(f.Child("tolerations"), spec.Tolerations)
 	validateSpread(f.Child("topologySpreadConstraints"), spec.TopologySpreadConstraints)
 	var gates check.Seen[string]
 	for i, gate := range spec.SchedulingGates {
 		f := f.Child("schedulingGates").Index(i)
-		f.Is(gate.Name, content.IsLabelKey)
+		f.Is(gate.Name, check.LabelKey)
 		gates.Unique(f, gate.Name)
 	}
 	if spec.Affinity == nil {
@@ -48,7 +48,7 @@ func validateTolerations(f check.Field, tolerations []corev1.Toleration) {
 	for i, t := range tolerations {
 		f := f.Index(i)
 		operator, effect := f.Child("operator"), f.Child("effect")
-		f.Child("key").Optional(t.Key, content.IsLabelKey)
+		f.Child("key").Optional(t.Key, check.LabelKey)
 		if t.Key == "" && t.Operator != corev1.TolerationOpExists {
 			operator.Invalid(t.Operator, "operator must be Exists when `key` is empty, which means \"match all values and all keys\"")
 		}
@@ -86,7 +86,7 @@ func validateNodeAffinity(f check.Field, a *corev1.NodeAffinity) {
 func validateNodeTerm(f check.Field, term corev1.NodeSelectorTerm, required bool) {
 	for i, r := range term.MatchExpressions {
 		f := f.Child("matchExpressions").Index(i)
-		f.Child("key").Is(r.Key, content.IsLabelKey)
+		f.Child("key").Is(r.Key, check.LabelKey)
 		values := f.Child("values")
 		switch r.Operator {
 		case corev1.NodeSelectorOpIn, corev1.NodeSelectorOpNotIn:
@@ -120,7 +120,7 @@ func validateNodeTerm(f check.Field, term corev1.NodeSelectorTerm, required bool
 			continue
 		}
 		for j, value := range r.Values {
-			f.Child("values").Index(j).Is(value, content.IsDNS1123Subdomain)
+			f.Child("values").Index(j).Is(value, check.DNSSubdomain)
 		}
 	}
 }
@@ -140,9 +140,9 @@ func validatePodTerm(f check.Field, term corev1.PodAffinityTerm) {
 	f.Child("labelSelector").Selector(term.LabelSelector)
 	f.Child("namespaceSelector").Selector(term.NamespaceSelector)
 	for _, namespace := range term.Namespaces {
-		f.Child("namespace").Is(namespace, content.IsDNS1123Label)
+		f.Child("namespace").Is(namespace, check.DNSLabel)
 	}
-	f.Child("topologyKey").Mandatory(term.TopologyKey, content.IsLabelKey)
+	f.Child("topologyKey").Mandatory(term.TopologyKey, check.LabelKey)
 	validateLabelKeys(f.Child("matchLabelKeys"), term.MatchLabelKeys, term.LabelSelector)
 	validateLabelKeys(f.Child("mismatchLabelKeys"), term.MismatchLabelKeys, term.LabelSelector)
 	validateNotSelectedTwice(f, term.MatchLabelKeys, term.LabelSelector)
@@ -159,7 +159,7 @@ func validateLabelKeys(f check.Field, keys []string, selector *metav1.LabelSelec
 		return
 	}
 	for i, key := range keys {
-		f.Index(i).Is(key, content.IsLabelKey)
+		f.Index(i).Is(key, check.LabelKey)
 	}
 }
 

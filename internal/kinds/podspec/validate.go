@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -36,10 +35,10 @@ func Validate(f check.Field, podName string, spec *corev1.PodSpec) {
 	if seconds := spec.ActiveDeadlineSeconds; seconds != nil {
 		check.Between(f.Child("activeDeadlineSeconds"), *seconds, 1, math.MaxInt32)
 	}
-	f.Child("serviceAccountName").Optional(spec.ServiceAccountName, content.IsDNS1123Subdomain)
-	f.Child("runtimeClassName").IfSet(spec.RuntimeClassName, content.IsDNS1123Subdomain)
+	f.Child("serviceAccountName").Optional(spec.ServiceAccountName, check.DNSSubdomain)
+	f.Child("runtimeClassName").IfSet(spec.RuntimeClassName, check.DNSSubdomain)
 	for i, gate := range spec.ReadinessGates {
-		f.Child("readinessGates").Index(i).Child("conditionType").Is(string(gate.ConditionType), content.IsLabelKey)
+		f.Child("readinessGates").Index(i).Child("conditionType").Is(string(gate.ConditionType), check.LabelKey)
 	}
 }
 
@@ -52,12 +51,12 @@ type scope struct {
 
 // validateNaming checks the pod's own name, and how it resolves others.
 func validateNaming(f check.Field, spec *corev1.PodSpec) {
-	f.Child("hostname").Optional(spec.Hostname, content.IsDNS1123Label)
-	f.Child("subdomain").Optional(spec.Subdomain, content.IsDNS1123Label)
+	f.Child("hostname").Optional(spec.Hostname, check.DNSLabel)
+	f.Child("subdomain").Optional(spec.Subdomain, check.DNSLabel)
 	if name := spec.HostnameOverride; name != nil {
 		f := f.Child("hostnameOverride")
 		f.MaxBytes(len(*name), 64)
-		f.Is(*name, content.IsDNS1123Subdomain)
+		f.Is(*name, check.DNSSubdomain)
 		if spec.HostNetwork || ptr.Deref(spec.SetHostnameAsFQDN, false) {
 			f.Forbidden("may not be specified when hostNetwork or setHostnameAsFQDN is true")
 		}
@@ -66,7 +65,7 @@ func validateNaming(f check.Field, spec *corev1.PodSpec) {
 		f := f.Child("hostAliases").Index(i)
 		f.Child("ip").IP(alias.IP)
 		for j, name := range alias.Hostnames {
-			f.Child("hostnames").Index(j).Is(name, content.IsDNS1123Subdomain)
+			f.Child("hostnames").Index(j).Is(name, check.DNSSubdomain)
 		}
 	}
 	check.MandatoryOneOf(f.Child("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet, corev1.DNSClusterFirst, corev1.DNSDefault, corev1.DNSNone)

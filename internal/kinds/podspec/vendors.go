@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds/check"
 )
@@ -57,8 +56,8 @@ func validateVendorSource(volume check.Field, source string, v *corev1.Volume) {
 	case "portworxVolume":
 		f.Child("volumeID").Present(v.PortworxVolume.VolumeID)
 	case "storageos":
-		f.Child("volumeName").Mandatory(v.StorageOS.VolumeName, content.IsDNS1123Label)
-		f.Child("volumeNamespace").Optional(v.StorageOS.VolumeNamespace, content.IsDNS1123Label)
+		f.Child("volumeName").Mandatory(v.StorageOS.VolumeName, check.DNSLabel)
+		f.Child("volumeNamespace").Optional(v.StorageOS.VolumeNamespace, check.DNSLabel)
 		validateSecretRef(f, v.StorageOS.SecretRef)
 	case "scaleIO":
 		f.Child("gateway").Present(v.ScaleIO.Gateway)

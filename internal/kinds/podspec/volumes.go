@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds/check"
 )
@@ -26,9 +25,9 @@ func validateVolumes(f check.Field, podName string, volumes []corev1.Volume) map
 		f, volume := f.Index(i), &volumes[i]
 		if f.Passes(func() {
 			validateSource(f, volume)
-			f.Child("name").Mandatory(volume.Name, content.IsDNS1123Label)
+			f.Child("name").Mandatory(volume.Name, check.DNSLabel)
 			if volume.Ephemeral != nil && podName != "" {
-				f.Child("name").Is(podName+"-"+volume.Name, content.IsDNS1123Subdomain)
+				f.Child("name").Is(podName+"-"+volume.Name, check.DNSSubdomain)
 			}
 			if valid[volume.Name] != nil {
 				f.Child("name").Duplicate(volume.Name)
@@ -90,11 +89,11 @@ func validateSource(volume check.Field, v *corev1.Volume) {
 	case "ephemeral":
 		validateClaimTemplate(f.Child("volumeClaimTemplate"), v.Ephemeral.VolumeClaimTemplate)
 	case "csi":
-		if driver := f.Child("driver"); driver.Mandatory(strings.ToLower(v.CSI.Driver), content.IsDNS1123Subdomain) {
+		if driver := f.Child("driver"); driver.Mandatory(strings.ToLower(v.CSI.Driver), check.DNSSubdomain) {
 			driver.MaxBytes(len(v.CSI.Driver), 63)
 		}
 		if ref := v.CSI.NodePublishSecretRef; ref != nil && f.Child("nodePublishSecretRef").Child("name").Present(ref.Name) {
-			f.Child("name").Is(ref.Name, content.IsDNS1123Subdomain)
+			f.Child("name").Is(ref.Name, check.DNSSubdomain)
 		}
 	case "image":
 		f.Child("reference").Present(v.Image.Reference)

@@ -84,7 +84,7 @@ func (b binding) validate(root check.Field, namespaced bool) {
 		switch {
 		case !check.OneOf(f.Child("kind"), subject.Kind, rbacv1.ServiceAccountKind, rbacv1.UserKind, rbacv1.GroupKind):
 		case subject.Kind == rbacv1.ServiceAccountKind:
-			f.Child("name").Optional(subject.Name, content.IsDNS1123Subdomain)
+			f.Child("name").Optional(subject.Name, check.DNSSubdomain)
 			check.OneOf(f.Child("apiGroup"), subject.APIGroup, "")
 			if !namespaced {
 				f.Child("namespace").Present(subject.Namespace)

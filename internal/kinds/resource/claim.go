@@ -183,7 +183,7 @@ func validateRequest(f check.Field, r resourcev1.DeviceRequest) {
 
 // validateDevices checks which devices a request asks for, and how many.
 func validateDevices(f check.Field, r *resourcev1.DeviceSubRequest) {
-	f.Child("deviceClassName").Mandatory(r.DeviceClassName, content.IsDNS1123Subdomain)
+	f.Child("deviceClassName").Mandatory(r.DeviceClassName, check.DNSSubdomain)
 	validateSelectors(f.Child("selectors"), r.Selectors)
 	switch {
 	case !check.OneOf(f.Child("allocationMode"), r.AllocationMode, resourcev1.DeviceAllocationModeAll, resourcev1.DeviceAllocationModeExactCount):
@@ -193,7 +193,7 @@ func validateDevices(f check.Field, r *resourcev1.DeviceSubRequest) {
 		f.Child("count").Invalid(r.Count, "must not be specified when allocationMode is 'All'")
 	}
 	eachUpTo(f.Child("tolerations"), r.Tolerations, resourcev1.DeviceTolerationsMaxLength, func(f check.Field, t resourcev1.DeviceToleration) {
-		f.Child("key").Optional(t.Key, content.IsLabelKey)
+		f.Child("key").Optional(t.Key, check.LabelKey)
 		switch {
 		case !check.OneOf(f.Child("operator"), t.Operator, resourcev1.DeviceTolerationOpEqual, resourcev1.DeviceTolerationOpExists):
 		case t.Operator == resourcev1.DeviceTolerationOpEqual:

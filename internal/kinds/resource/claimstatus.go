@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -85,7 +84,7 @@ func validateAllocation(f check.Field, a *resourcev1.AllocationResult, names req
 		names.validateOne(f.Child("request"), r.Request)
 		f.Child("driver").DriverName(r.Driver)
 		f.Child("pool").Mandatory(r.Pool, poolName)
-		f.Child("device").Is(r.Device, content.IsDNS1123Label)
+		f.Child("device").Is(r.Device, check.DNSLabel)
 		validateBindingConditions(f, r.BindingConditions, r.BindingFailureConditions)
 	})
 	// The class and the claim may each bring a full list.

@@ -59,12 +59,12 @@ func validateTaintRule(root check.Field, r, _ *resourcev1.DeviceTaintRule) {
 			f.Child("driver").DriverName(*s.Driver)
 		}
 		f.Child("pool").IfSet(s.Pool, poolName)
-		f.Child("device").IfSet(s.Device, content.IsDNS1123Label)
+		f.Child("device").IfSet(s.Device, check.DNSLabel)
 	}
 }
 
 func validateTaint(f check.Field, taint resourcev1.DeviceTaint) {
-	f.Child("key").Is(taint.Key, content.IsLabelKey)
+	f.Child("key").Is(taint.Key, check.LabelKey)
 	f.Child("value").Is(taint.Value, content.IsLabelValue)
 	validateEffect(f.Child("effect"), taint.Effect)
 }

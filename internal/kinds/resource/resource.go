@@ -31,14 +31,14 @@ func eachUpTo[T any](f check.Field, items []T, limit int, rule func(check.Field,
 
 // uniqueLabel checks the name of a list's element.
 func uniqueLabel(element check.Field, name string, seen *check.Seen[string]) {
-	element.Child("name").Mandatory(name, content.IsDNS1123Label)
+	element.Child("name").Mandatory(name, check.DNSLabel)
 	seen.Unique(element, name)
 }
 
 func poolName(name string) []string {
 	problems := check.AtMost(resourcev1.PoolNameMaxLength)(name)
 	for part := range strings.SplitSeq(name, "/") {
-		problems = append(problems, content.IsDNS1123Subdomain(part)...)
+		problems = append(problems, check.DNSSubdomain(part)...)
 	}
 	return problems
 }
@@ -46,7 +46,7 @@ func poolName(name string) []string {
 // attributeName is the format of the names of attributes and capacities: an identifier, perhaps after a domain.
 func attributeName(name string) (problems []string) {
 	if domain, id, ok := strings.Cut(name, "/"); ok {
-		problems, name = append(content.IsDNS1123Subdomain(strings.ToLower(domain)), check.AtMost(resourcev1.DeviceMaxDomainLength)(domain)...), id
+		problems, name = append(check.DNSSubdomain(strings.ToLower(domain)), check.AtMost(resourcev1.DeviceMaxDomainLength)(domain)...), id
 	}
 	return slices.Concat(problems, content.IsCIdentifier(name), check.AtMost(resourcev1.DeviceMaxIDLength)(name))
 }

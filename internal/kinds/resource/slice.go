@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 
@@ -103,7 +102,7 @@ func isTrueIfSet(f check.Field, flag *bool) bool {
 
 // validateNodes checks the ways to say which nodes reach a device, and returns how many are used.
 func validateNodes(f check.Field, name *string, selector *corev1.NodeSelector, all *bool) int {
-	f.Child("nodeName").IfSet(name, content.IsDNS1123Subdomain)
+	f.Child("nodeName").IfSet(name, check.DNSSubdomain)
 	if selector != nil {
 		podspec.ValidateNodeSelector(f.Child("nodeSelector"), selector)
 		f.Child("nodeSelector").Child("nodeSelectorTerms").MaxItems(len(selector.NodeSelectorTerms), 1)
@@ -115,7 +114,7 @@ func validateCounters(f check.Field, counters map[string]resourcev1.Counter, lim
 	f.NotEmpty(len(counters))
 	if f.MaxItems(len(counters), limit) {
 		for name := range counters {
-			f.Key(name).Is(name, content.IsDNS1123Label)
+			f.Key(name).Is(name, check.DNSLabel)
 		}
 	}
 }
@@ -149,7 +148,7 @@ func validateDevice(f check.Field, d *resourcev1.Device) {
 	eachUpTo(f.Child("taints"), d.Taints, resourcev1.DeviceTaintsMaxLength, validateTaint)
 	var sets check.Seen[string]
 	eachUpTo(f.Child("consumesCounters"), d.ConsumesCounters, resourcev1.ResourceSliceMaxDeviceCounterConsumptionsPerDevice, func(f check.Field, c resourcev1.DeviceCounterConsumption) {
-		f.Child("counterSet").Mandatory(c.CounterSet, content.IsDNS1123Label)
+		f.Child("counterSet").Mandatory(c.CounterSet, check.DNSLabel)
 		sets.Unique(f, c.CounterSet)
 		validateCounters(f.Child("counters"), c.Counters, resourcev1.ResourceSliceMaxCountersPerDeviceCounterConsumption)
 	})
@@ -159,7 +158,7 @@ func validateDevice(f check.Field, d *resourcev1.Device) {
 func validateBindingConditions(f check.Field, successes, failures []string) {
 	var seen check.Seen[string]
 	condition := func(f check.Field, name string) {
-		f.Is(name, content.IsLabelKey)
+		f.Is(name, check.LabelKey)
 		seen.Unique(f, name)
 	}
 	eachUpTo(f.Child("bindingConditions"), successes, resourcev1.BindingConditionsMaxSize, condition)

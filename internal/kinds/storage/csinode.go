@@ -2,7 +2,6 @@ package storage
 
 import (
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -41,7 +40,7 @@ func validateNode(root check.Field, n, old *storagev1.CSINode) {
 		}
 		var keys check.Seen[string]
 		for _, key := range d.TopologyKeys {
-			f.Mandatory(key, content.IsLabelKey)
+			f.Mandatory(key, check.LabelKey)
 			keys.Unique(f, key)
 		}
 		// Only the number of volumes may change while a driver is registered.

@@ -3,7 +3,6 @@ package storage
 import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -20,7 +19,7 @@ func csiStorageCapacity() *kinds.Kind {
 
 func validateCapacity(root check.Field, c, old *storagev1.CSIStorageCapacity) {
 	root.Child("nodeTopology").Selector(c.NodeTopology)
-	root.Child("storageClassName").Is(c.StorageClassName, content.IsDNS1123Subdomain)
+	root.Child("storageClassName").Is(c.StorageClassName, check.DNSSubdomain)
 	if c.Capacity != nil {
 		podspec.ValidateQuantity(root.Child("capacity"), corev1.ResourceStorage, *c.Capacity)
 	}

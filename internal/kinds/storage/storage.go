@@ -4,8 +4,6 @@ package storage
 import (
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
-
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
 )
@@ -31,7 +29,7 @@ func sizeOf(entries map[string]string) (size int) {
 	return size
 }
 
-func provisionerName(name string) []string { return content.IsLabelKey(strings.ToLower(name)) }
+func provisionerName(name string) []string { return check.LabelKey(strings.ToLower(name)) }
 
 // unchanged forbids an update of a class's field.
 func unchanged[T any](f check.Field, value, stored T) {

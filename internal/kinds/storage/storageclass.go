@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -58,7 +57,7 @@ func validateStorageClass(root check.Field, c, old *storagev1.StorageClass) {
 		var keys check.Seen[string]
 		var canonical []string
 		check.Each(f, term.MatchLabelExpressions, func(f check.Field, r corev1.TopologySelectorLabelRequirement) {
-			f.Child("key").Is(r.Key, content.IsLabelKey)
+			f.Child("key").Is(r.Key, check.LabelKey)
 			keys.Unique(f.Child("key"), r.Key)
 			f.Child("values").NotEmpty(len(r.Values))
 			check.Distinct(f.Child("values"), r.Values)

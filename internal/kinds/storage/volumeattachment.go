@@ -2,7 +2,6 @@ package storage
 
 import (
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -41,7 +40,7 @@ func validateAttachment(root check.Field, a, old *storagev1.VolumeAttachment) {
 		return
 	}
 	f.Child("attacher").DriverName(a.Spec.Attacher)
-	f.Child("nodeName").Is(a.Spec.NodeName, content.IsDNS1123Subdomain)
+	f.Child("nodeName").Is(a.Spec.NodeName, check.DNSSubdomain)
 	const either = "must specify exactly one of inlineVolumeSpec and persistentVolumeName"
 	switch f, name, inline := f.Child("source"), a.Spec.Source.PersistentVolumeName, a.Spec.Source.InlineVolumeSpec; {
 	case name == nil && inline == nil:
@@ -49,7 +48,7 @@ func validateAttachment(root check.Field, a, old *storagev1.VolumeAttachment) {
 	case name != nil && inline != nil:
 		f.Forbidden(either)
 	case name != nil:
-		f.Child("persistentVolumeName").Mandatory(*name, content.IsDNS1123Subdomain)
+		f.Child("persistentVolumeName").Mandatory(*name, check.DNSSubdomain)
 	default:
 		volume.ValidateInline(f.Child("inlineVolumeSpec"), inline)
 	}

@@ -44,7 +44,7 @@ func is(m *migrationv1.StorageVersionMigration, state migrationv1.MigrationCondi
 func validateMigration(root check.Field, m, old *migrationv1.StorageVersionMigration) {
 	f := root.Child("spec")
 	f.Child("resource").Child("resource").Mandatory(m.Spec.Resource.Resource, validation.IsDNS1035Label)
-	f.Child("resource").Child("group").Optional(m.Spec.Resource.Group, content.IsDNS1123Subdomain)
+	f.Child("resource").Child("group").Optional(m.Spec.Resource.Group, check.DNSSubdomain)
 	if old != nil {
 		check.Immutable(f, m.Spec, old.Spec)
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/check"
@@ -39,14 +38,14 @@ func validateStatus(root check.Field, pod, old *corev1.Pod) {
 		switch condition.Type {
 		case corev1.PodScheduled, corev1.PodReady, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReadyToStartContainers:
 		default:
-			f.Child("conditions").Index(i).Child("Type").Is(string(condition.Type), content.IsLabelKey)
+			f.Child("conditions").Index(i).Child("Type").Is(string(condition.Type), check.LabelKey)
 		}
 		if condition.ObservedGeneration < 0 {
 			check.AtLeast(f.Child("conditions").Index(i).Child("observedGeneration"), condition.ObservedGeneration, 0)
 		}
 	}
 	if name := status.NominatedNodeName; name != "" && name != stored.NominatedNodeName {
-		f.Child("nominatedNodeName").Is(name, content.IsDNS1123Subdomain)
+		f.Child("nominatedNodeName").Is(name, check.DNSSubdomain)
 		if pod.Spec.NodeName != "" {
 			f.Child("nominatedNodeName").Forbidden("may not be set on pods that are already bound to a node")
 		}
@@ -71,7 +70,7 @@ func validateStatus(root check.Field, pod, old *corev1.Pod) {
 			f.Child("name").Invalid(claim.Name, "must match the name of an entry in `spec.resourceClaims`")
 		}
 		claims.Unique(f.Child("name"), claim.Name)
-		f.Child("name").IfSet(claim.ResourceClaimName, content.IsDNS1123Subdomain)
+		f.Child("name").IfSet(claim.ResourceClaimName, check.DNSSubdomain)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
@@ -22,7 +21,7 @@ func validate(root check.Field, service, old *corev1.Service) {
 	case !hasClusterIP(spec):
 		f.Forbid("may not be set for ExternalName services", check.When("clusterIPs", len(spec.ClusterIPs) > 0),
 			check.When("ipFamilies", len(spec.IPFamilies) > 0), check.Has("ipFamilyPolicy", spec.IPFamilyPolicy))
-		f.Child("externalName").Mandatory(strings.TrimSuffix(spec.ExternalName, "."), content.IsDNS1123Subdomain)
+		f.Child("externalName").Mandatory(strings.TrimSuffix(spec.ExternalName, "."), check.DNSSubdomain)
 	case isHeadless(spec) && hasNodePorts(spec):
 		f.Child("clusterIPs").Index(0).Invalid(spec.ClusterIP, "may not be set to 'None' for "+string(spec.Type)+" services")
 	case !isHeadless(spec):
@@ -58,14 +57,14 @@ func validatePorts(f check.Field, spec *corev1.ServiceSpec) {
 	for i, port := range spec.Ports {
 		f := f.Index(i)
 		if port.Name != "" || len(spec.Ports) > 1 {
-			if f.Child("name").Mandatory(port.Name, content.IsDNS1123Label) {
+			if f.Child("name").Mandatory(port.Name, check.DNSLabel) {
 				names.Unique(f.Child("name"), port.Name)
 			}
 		}
 		f.Child("port").Port(port.Port)
 		check.MandatoryOneOf(f.Child("protocol"), port.Protocol, corev1.ProtocolSCTP, corev1.ProtocolTCP, corev1.ProtocolUDP)
 		f.Child("targetPort").PortOrName(port.TargetPort)
-		f.Child("appProtocol").IfSet(port.AppProtocol, content.IsLabelKey)
+		f.Child("appProtocol").IfSet(port.AppProtocol, check.LabelKey)
 		ports.Unique(f, binding{port.Protocol, port.Port})
 		if port.NodePort == 0 {
 			continue
@@ -113,7 +112,7 @@ func validateLoadBalancer(root check.Field, service *corev1.Service) {
 		}
 	}
 	if isLoadBalancer(spec) {
-		f.Child("loadBalancerClass").IfSet(spec.LoadBalancerClass, content.IsLabelKey)
+		f.Child("loadBalancerClass").IfSet(spec.LoadBalancerClass, check.LabelKey)
 		return
 	}
 	if annotated || len(spec.LoadBalancerSourceRanges) > 0 {
@@ -161,7 +160,7 @@ func validateStatus(root check.Field, service, _ *corev1.Service) {
 			f.Child("ipMode").Forbidden("may not be specified when `ip` is not set")
 		}
 		check.OneOfIfSet(f.Child("ipMode"), ingress.IPMode, corev1.LoadBalancerIPModeProxy, corev1.LoadBalancerIPModeVIP)
-		if f.Child("hostname").Optional(ingress.Hostname, content.IsDNS1123Subdomain) && len(validation.IsValidIPForLegacyField(nil, ingress.Hostname, false, nil)) == 0 {
+		if f.Child("hostname").Optional(ingress.Hostname, check.DNSSubdomain) && len(validation.IsValidIPForLegacyField(nil, ingress.Hostname, false, nil)) == 0 {
 			f.Child("hostname").Invalid(ingress.Hostname, "must be a DNS name, not an IP address")
 		}
 	}

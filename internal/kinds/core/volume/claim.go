@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
@@ -138,7 +137,7 @@ func validateClaimStatus(root check.Field, c, _ *corev1.PersistentVolumeClaim) {
 }
 
 func claimedResource(name string) []string {
-	return append(content.IsLabelKey(name), check.Unless(name == "storage" || strings.Contains(name, "/"), "must be storage, or have a domain prefix")...)
+	return append(check.LabelKey(name), check.Unless(name == "storage" || strings.Contains(name, "/"), "must be storage, or have a domain prefix")...)
 }
 
 func warnOfClaim(c, _ *corev1.PersistentVolumeClaim) []string {

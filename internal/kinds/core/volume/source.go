@@ -2,7 +2,6 @@ package volume
 
 import (
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/proa-project/proa/internal/kinds/check"
 	"github.com/proa-project/proa/internal/kinds/podspec"
@@ -38,7 +37,7 @@ func validateSource(spec check.Field, name string, s *corev1.PersistentVolumeSou
 		return
 	case "glusterfs":
 		v.Glusterfs = &corev1.GlusterfsVolumeSource{EndpointsName: s.Glusterfs.EndpointsName, Path: s.Glusterfs.Path}
-		f.Child("endpointsNamespace").IfSet(s.Glusterfs.EndpointsNamespace, content.IsDNS1123Label)
+		f.Child("endpointsNamespace").IfSet(s.Glusterfs.EndpointsNamespace, check.DNSLabel)
 	case "rbd":
 		v.RBD = &corev1.RBDVolumeSource{CephMonitors: s.RBD.CephMonitors, RBDImage: s.RBD.RBDImage}
 	case "cephfs":
@@ -89,8 +88,8 @@ func validateCSI(f check.Field, s *corev1.CSIPersistentVolumeSource) {
 	f.Child("volumeHandle").Present(s.VolumeHandle)
 	secret := func(f check.Field, ref *corev1.SecretReference) {
 		if ref != nil {
-			f.Child("name").Mandatory(ref.Name, content.IsDNS1123Subdomain)
-			f.Child("namespace").Mandatory(ref.Namespace, content.IsDNS1123Label)
+			f.Child("name").Mandatory(ref.Name, check.DNSSubdomain)
+			f.Child("namespace").Mandatory(ref.Namespace, check.DNSLabel)
 		}
 	}
 	secret(f.Child("controllerPublishSecretRef"), s.ControllerPublishSecretRef)

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
@@ -91,7 +90,7 @@ func validateVolume(root check.Field, v, old *corev1.PersistentVolume) {
 	if spec.HostPath != nil && path.Clean(spec.HostPath.Path) == "/" && spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle {
 		policy.Forbidden("may not be 'recycle' for a hostPath mount of '/'")
 	}
-	f.Child("storageClassName").Optional(spec.StorageClassName, content.IsDNS1123Subdomain)
+	f.Child("storageClassName").Optional(spec.StorageClassName, check.DNSSubdomain)
 	check.OneOfIfSet(f.Child("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeBlock, corev1.PersistentVolumeFilesystem)
 	switch affinity := spec.NodeAffinity; {
 	case affinity == nil && spec.Local != nil:
@@ -119,7 +118,7 @@ func validateSpec(f check.Field, name string, spec *corev1.PersistentVolumeSpec)
 	}
 	validateSource(f, name, &spec.PersistentVolumeSource)
 	if class := spec.VolumeAttributesClassName; class != nil {
-		f.Child("volumeAttributesClassName").Mandatory(*class, content.IsDNS1123Subdomain)
+		f.Child("volumeAttributesClassName").Mandatory(*class, check.DNSSubdomain)
 		if spec.CSI == nil {
 			f.Child("csi").Required("has to be specified when using volumeAttributesClassName")
 		}
