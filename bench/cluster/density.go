@@ -82,7 +82,8 @@ func (s *server) playNode(ctx context.Context, i int, o options) error {
 		return err
 	}
 	pods := &cache.ListWatch{WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
-		return s.watchPodsOf(ctx, nodeName(i), from)
+		from.FieldSelector = "spec.nodeName=" + nodeName(i)
+		return s.client.CoreV1().Pods("").Watch(ctx, from)
 	}}
 	list, err := s.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
@@ -94,11 +95,6 @@ func (s *server) playNode(ctx context.Context, i int, o options) error {
 	}
 	go func() { s.fail(s.runPods(ctx, w, i)) }()
 	return nil
-}
-
-func (s *server) watchPodsOf(ctx context.Context, node string, from metav1.ListOptions) (watch.Interface, error) {
-	from.FieldSelector = "spec.nodeName=" + node
-	return s.client.CoreV1().Pods("").Watch(ctx, from)
 }
 
 // holdLease first renews after an offset, so that the nodes take turns.

@@ -4,14 +4,16 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // watches writes pods, as only those concern the watches: each is bound to one of the watched nodes.
@@ -68,16 +70,18 @@ func (s *server) writePods(ctx context.Context, namespace string, watched bool, 
 	return perSecond, err
 }
 
+// countEvents does not decode them: that is work for the nodes' own machines.
 func (s *server) countEvents(ctx context.Context, node string, seen *atomic.Int64) error {
-	w, err := s.watchPodsOf(ctx, node, metav1.ListOptions{})
+	stream, err := s.client.CoreV1().RESTClient().Get().Resource("pods").Param("watch", "true").Param("fieldSelector", "spec.nodeName="+node).
+		SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
 	if err != nil {
 		return err
 	}
 	go func() {
-		defer w.Stop()
-		for event := range w.ResultChan() {
-			if event.Type != watch.Error {
-				seen.Add(1)
+		defer stream.Close()
+		for length := uint32(0); binary.Read(stream, binary.BigEndian, &length) == nil; seen.Add(1) {
+			if _, err := io.CopyN(io.Discard, stream, int64(length)); err != nil {
+				break
 			}
 		}
 		if ctx.Err() == nil {

@@ -63,8 +63,7 @@ func newWorker(ctx context.Context, a *Agent, pod arrival) *worker {
 	return &worker{
 		ctx: ctx, agent: a, uid: pod.UID, static: pod.static,
 		stopped: make(chan struct{}), freed: make(chan struct{}), admission: admission{pod: pod.Pod},
-		inbox:   inbox{pod: pod.Pod, gone: pod.gone, observe: true},
-		cancels: map[lifecycle.Task]context.CancelFunc{},
+		inbox: inbox{pod: pod.Pod, gone: pod.gone, observe: true},
 	}
 }
 
@@ -196,6 +195,9 @@ func (w *worker) review(pod *corev1.Pod) {
 }
 
 func (w *worker) carryOut(plan lifecycle.Plan, gone bool) {
+	if len(w.cancels) == 0 {
+		w.cancels = map[lifecycle.Task]context.CancelFunc{} // an emptied map keeps its room
+	}
 	for _, action := range plan.Start {
 		ctx, cancel := context.WithCancel(w.ctx)
 		w.cancels[action.Task] = cancel

@@ -87,7 +87,6 @@ func erase[T store.Object](d Definition[T]) Definition[store.Object] {
 		Names:         d.Names,
 		Behavior:      d.Behavior,
 		Default:       eraseChange(d.Default),
-		Restore:       eraseChange(d.Restore),
 		BeginDeletion: eraseChange(d.BeginDeletion),
 		Lingers:       func(object store.Object) bool { return d.Lingers != nil && d.Lingers(object.(T)) },
 		Write:         eraseRules(d.Write),
@@ -98,6 +97,9 @@ func erase[T store.Object](d Definition[T]) Definition[store.Object] {
 	}
 	for _, sub := range d.Subresources {
 		e.Subresources = append(e.Subresources, Subresource[store.Object]{Name: sub.Name, Rules: eraseRules(sub.Rules), WriteOnly: sub.WriteOnly})
+	}
+	if d.Restore != nil {
+		e.Restore = eraseChange(d.Restore)
 	}
 	if d.Allocate != nil {
 		e.Allocate = func(object, old store.Object, snapshot *store.Snapshot) error {

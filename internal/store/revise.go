@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"errors"
+	"hash/maphash"
 	"reflect"
 	"strconv"
 	"strings"
@@ -48,16 +49,50 @@ func (s *sharer) revise(v, donor reflect.Value, fields layout, was, now []byte) 
 	return equal, nil
 }
 
+// reviseField takes a field that points to memory from the known parts, if it can.
 func (s *sharer) reviseField(parent, donor reflect.Value, f *field, before, after run) (equal bool, err error) {
 	v, donor := parent.Field(f.index), donor.Field(f.index)
+	var (
+		known reflect.Value
+		keep  bool
+	)
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.String:
+		known, keep = s.parts.recall(f, after.data)
+	}
+	if known.IsValid() {
+		v.Set(known)
+		// Two encodings can mean the same, as a map's value that is empty or left out.
+		return before.count == after.count && v.Kind() != reflect.String && reflect.DeepEqual(known.Interface(), donor.Interface()), nil
+	}
+	if equal, err = s.decodeField(parent, donor, f, before, after); keep && err == nil {
+		s.parts.keep(f, after.data, v)
+	}
+	return equal, err
+}
+
+// decodeField is given the donor's field, and not its parent.
+func (s *sharer) decodeField(parent, donor reflect.Value, f *field, before, after run) (equal bool, err error) {
+	v := parent.Field(f.index)
 	switch nested := f.layout(); {
-	case nested == nil || !before.delimited || !after.delimited:
-	case v.Kind() == reflect.Slice && after.count > 0 && before.count == donor.Len():
-		return s.reviseList(v, donor, nested, before, after)
-	case before.count != 1 || after.count != 1:
+	case v.Kind() == reflect.String && after.count == 1 && after.delimited:
+		text := after.next()
+		if equal = string(text) == donor.String(); !equal {
+			v.SetString(string(text))
+		}
+		return equal, nil
+	case nested == nil || !before.delimited || !after.delimited || after.count == 0:
+	case v.Kind() == reflect.Slice:
+		if before.count == donor.Len() {
+			return s.reviseList(v, donor, nested, before, after)
+		}
+	case before.count > 1 || after.count > 1:
 	case v.Kind() == reflect.Struct:
 		return s.revise(v, donor, nested, before.next(), after.next())
-	case v.Kind() == reflect.Pointer && !donor.IsNil():
+	case donor.IsNil():
+		v.Set(reflect.New(v.Type().Elem()))
+		return false, s.decodeNew(v.Elem(), nested, after.next())
+	default:
 		v.Set(reflect.New(v.Type().Elem()))
 		v.Elem().Set(donor.Elem())
 		return s.revise(v.Elem(), donor.Elem(), nested, before.next(), after.next())
@@ -69,25 +104,31 @@ func (s *sharer) reviseField(parent, donor reflect.Value, f *field, before, afte
 	return s.walk(v, donor), nil
 }
 
+// decodeNew fills a zero struct, which serves as its own donor.
+func (s *sharer) decodeNew(v reflect.Value, fields layout, data []byte) error {
+	_, err := s.revise(v, v, fields, nil, data)
+	return err
+}
+
 // reviseList makes each item from the donor's in the same place, and those past
 // the donor's end from the item before.
 func (s *sharer) reviseList(v, donor reflect.Value, fields layout, before, after run) (equal bool, err error) {
 	v.Set(reflect.MakeSlice(v.Type(), after.count, after.count))
-	equal = v.Len() == donor.Len()
+	equal = before.count == after.count
 	var (
 		like reflect.Value
 		was  []byte
 	)
 	for i := range v.Len() {
 		item, now, same := v.Index(i), after.next(), false
-		if i < donor.Len() {
+		if i < before.count {
 			like, was = donor.Index(i), before.next()
 		}
 		if like.IsValid() {
 			item.Set(like)
 			same, err = s.revise(item, like, fields, was, now)
-		} else if err = unmarshal(item, now); err == nil {
-			s.walk(item, item)
+		} else {
+			err = s.decodeNew(item, fields, now)
 		}
 		if err != nil {
 			return false, err
@@ -135,8 +176,11 @@ func cutRun(data []byte, number protowire.Number) (r run, rest []byte) {
 	return r, rest
 }
 
-// next takes the content of the first occurrence off a delimited run.
+// next takes the content of the first occurrence, if there is one, off a delimited run.
 func (r *run) next() []byte {
+	if len(r.data) == 0 {
+		return nil
+	}
 	_, _, tagSize := protowire.ConsumeTag(r.data)
 	content, size := protowire.ConsumeBytes(r.data[tagSize:])
 	r.data = r.data[tagSize+size:]
@@ -148,6 +192,7 @@ type layout []*field
 
 type field struct {
 	index int
+	seed  maphash.Seed
 	// layout is that of the struct which the field is, points to or lists.
 	layout func() layout
 }
@@ -182,7 +227,7 @@ func readLayout(t reflect.Type) (fields layout) {
 			nested = nested.Elem()
 		}
 		fields = append(fields, make(layout, max(0, number+1-len(fields)))...)
-		fields[number] = &field{index: f.Index[0], layout: sync.OnceValue(func() layout { return layoutOf(nested) })}
+		fields[number] = &field{index: f.Index[0], seed: maphash.MakeSeed(), layout: sync.OnceValue(func() layout { return layoutOf(nested) })}
 	}
 	return fields
 }

@@ -19,6 +19,8 @@ const maxFieldSetBytes = 4 << 20
 // sharer makes objects that are alike share memory. Versions of one object
 // differ in little, and so do pods of one template.
 type sharer struct {
+	parts parts
+
 	mu            sync.Mutex // guards the fields below
 	fieldSets     map[string]*metav1.FieldsV1
 	fieldSetBytes int

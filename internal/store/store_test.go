@@ -361,6 +361,22 @@ func TestLoadingInChunksLosesNothing(t *testing.T) {
 	}
 }
 
+func TestWhatManyObjectsGetIsShared(t *testing.T) {
+	f := open(t, store.InMemory(), 0)
+	defer f.Close()
+	var conditions []*corev1.PodCondition
+	for i := range 20 {
+		pod := newPod(fmt.Sprint("n", i), "web", "", "web")
+		f.put(pod)
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		f.put(pod)
+		conditions = append(conditions, &store.Get[*corev1.Pod](f.Snapshot(), store.KeyOf(pod)).Status.Conditions[0])
+	}
+	if copies := len(slices.Compact(conditions)); copies > 10 { // other parts can take their slot
+		t.Errorf("20 pods hold %d copies of one condition", copies)
+	}
+}
+
 func TestObjectsAreNormalizedAndShared(t *testing.T) {
 	f := open(t, store.InMemory(), 0)
 	defer f.Close()

@@ -191,6 +191,9 @@ func (m *Machine) Step(now time.Time) Plan {
 	}
 	m.publish()
 
+	if len(m.flights) == 0 {
+		m.flights = map[Task]*flight{} // an emptied map keeps its room
+	}
 	plan := m.plan
 	m.plan = Plan{}
 	return plan

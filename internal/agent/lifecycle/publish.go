@@ -1,10 +1,10 @@
 package lifecycle
 
 import (
+	"bytes"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 )
 
 // statusDelay is how long a status may wait for work that will change it again.
@@ -32,8 +32,7 @@ func (m *Machine) publish() {
 		return
 	}
 	status := m.Status()
-	if equality.Semantic.DeepEqual(&status, &m.pod.Status) ||
-		r.sent != nil && r.version == m.pod.ResourceVersion && equality.Semantic.DeepEqual(&status, r.sent) {
+	if sameStatus(&status, &m.pod.Status) || r.sent != nil && r.version == m.pod.ResourceVersion && sameStatus(&status, r.sent) {
 		r.since = time.Time{}
 		return
 	}
@@ -58,10 +57,20 @@ func (m *Machine) statusWritten(sent *corev1.Pod, result Result) {
 	}
 	m.settle(Task{Kind: WriteStatus}, nil, quickBackoff)
 	m.report = report{}
-	if !equality.Semantic.DeepEqual(&sent.Status, &result.Pod.Status) {
+	if !sameStatus(&sent.Status, &result.Pod.Status) {
 		m.report = report{sent: &sent.Status, version: result.Pod.ResourceVersion}
 	}
 	if version := result.Pod.ResourceVersion; version == "" || version != m.pod.ResourceVersion {
 		m.SetPod(result.Pod)
 	}
+}
+
+// sameStatus compares what the API would be sent, which is far cheaper than reflection.
+func sameStatus(a, b *corev1.PodStatus) bool {
+	if a.Size() != b.Size() {
+		return false
+	}
+	first, errA := a.Marshal()
+	second, errB := b.Marshal()
+	return errA == nil && errB == nil && bytes.Equal(first, second)
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/clock"
@@ -38,6 +39,9 @@ func blend(v, other reflect.Value, r *rand.Rand) {
 
 // The store decodes only how an object differs from its previous version or its neighbour.
 func TestStoredObjectsAreWhatTheGeneratedCodeDecodes(t *testing.T) {
+	if codec := catalog.Builtin().Of(new(corev1.Pod)).Storage.Codec.(store.ProtobufCodec); codec.Restore != nil {
+		t.Error("with a Restore, pods are always decoded whole")
+	}
 	for _, storage := range catalog.Builtin().Resources() {
 		kind := catalog.Builtin().Of(storage.Codec.New())
 		s, err := store.Open(store.InMemory(), []*store.Resource{storage}, clock.RealClock{})
