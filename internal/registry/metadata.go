@@ -2,6 +2,7 @@ package registry
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -82,7 +83,7 @@ func validateMetadata(kind *kinds.Kind, object, old store.Object) (errs field.Er
 	if old == nil {
 		errs = apivalidation.ValidateObjectMetaAccessor(object, kind.Namespaced, kind.ValidateName, path)
 	} else {
-		errs = append(apivalidation.ValidateObjectMetaAccessorUpdate(object, old, path),
+		errs = append(apivalidation.ValidateObjectMetaAccessorUpdate(news{object, old}, old, path),
 			apivalidation.ValidateFinalizers(object.GetFinalizers(), path.Child("finalizers"))...)
 	}
 	for i, name := range object.GetFinalizers() {
@@ -92,4 +93,25 @@ func validateMetadata(kind *kinds.Kind, object, old store.Object) (errs field.Er
 		}
 	}
 	return errs
+}
+
+// news hides the labels and annotations that an update leaves alone, which were checked before.
+type news struct {
+	metav1.Object
+	old metav1.Object
+}
+
+func (n news) GetLabels() map[string]string {
+	return unlessEqual(n.Object.GetLabels(), n.old.GetLabels())
+}
+
+func (n news) GetAnnotations() map[string]string {
+	return unlessEqual(n.Object.GetAnnotations(), n.old.GetAnnotations())
+}
+
+func unlessEqual(m, old map[string]string) map[string]string {
+	if maps.Equal(m, old) {
+		return nil
+	}
+	return m
 }
