@@ -38,7 +38,7 @@ func (r *Registry) Evict(ctx context.Context, request Request, eviction *policyv
 		if err := checkPreconditions(request, options.Preconditions, pod); err != nil {
 			return err
 		}
-		ops, err := r.chargeBudget(snapshot, pod)
+		writes, err := r.chargeBudget(snapshot, pod)
 		if err != nil || request.DryRun {
 			return err
 		}
@@ -50,10 +50,11 @@ func (r *Registry) Evict(ctx context.Context, request Request, eviction *policyv
 			})
 		}
 		marked, err := r.store.Put(request.Kind.Storage, pod, previous)
-		if err != nil || (marked.Unchanged() && len(ops) == 0) {
+		if err != nil || (marked.Unchanged() && len(writes) == 0) {
 			return err
 		}
-		if err = r.store.Commit(ctx, nil, append(ops, marked)...); err == nil {
+		writes = append(writes, Write{Resource: request.Kind.Storage, Op: marked, Old: previous, Companion: true})
+		if err = r.commit(ctx, request, nil, writes...); err == nil {
 			options.Preconditions = &metav1.Preconditions{UID: &pod.UID}
 		}
 		return err
@@ -71,7 +72,7 @@ func isDisrupted(c corev1.PodCondition) bool {
 }
 
 // chargeBudget returns the write, if any, that takes a pod's disruption out of its budget.
-func (r *Registry) chargeBudget(snapshot *store.Snapshot, pod *corev1.Pod) ([]store.Op, error) {
+func (r *Registry) chargeBudget(snapshot *store.Snapshot, pod *corev1.Pod) ([]Write, error) {
 	if pod.DeletionTimestamp != nil || slices.Contains([]corev1.PodPhase{corev1.PodPending, corev1.PodSucceeded, corev1.PodFailed}, pod.Status.Phase) {
 		return nil, nil
 	}
@@ -109,7 +110,7 @@ func (r *Registry) chargeBudget(snapshot *store.Snapshot, pod *corev1.Pod) ([]st
 	}
 	status.DisruptedPods[pod.Name] = r.now()
 	op, err := r.store.Put(budgets.Resource(), budget, covering)
-	return []store.Op{op}, err
+	return []Write{{Resource: budgets.Resource(), Op: op, Old: covering, Companion: true}}, err
 }
 
 func overBudget(retryAfterSeconds int, format string, args ...any) error {

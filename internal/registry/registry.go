@@ -25,6 +25,7 @@ type Registry struct {
 	admission Admission
 	clock     clock.PassiveClock
 	ownership *ownership.Tracker
+	observer  Observer // nil for none
 
 	// allocating serializes the writes to a kind that allocates. A guard keeps
 	// allocation correct; the lock only spares writers from retrying.

@@ -113,15 +113,15 @@ func (r *Registry) put(ctx context.Context, attempt *Attempt, object store.Objec
 	if request.DryRun {
 		return op.Object(), nil
 	}
-	ops := []store.Op{op}
+	writes := []Write{{Resource: request.Kind.Storage, Op: op, Old: previous}}
 	for _, companion := range attempt.Companions {
 		also, err := r.store.Put(companion.Resource, companion.Object, companion.Previous)
 		if err != nil {
 			return nil, err
 		}
-		ops = append(ops, also)
+		writes = append(writes, Write{Resource: companion.Resource, Op: also, Old: companion.Previous, Companion: true})
 	}
-	if err := r.store.Commit(ctx, attempt.Guards, ops...); err != nil {
+	if err := r.commit(ctx, request, attempt.Guards, writes...); err != nil {
 		return nil, err
 	}
 	return op.Object(), nil
@@ -148,7 +148,8 @@ func (r *Registry) remove(ctx context.Context, request Request, previous *store.
 	if request.DryRun {
 		return nil
 	}
-	return r.store.Commit(ctx, nil, store.Delete(request.Kind.Storage, previous))
+	resource := request.Kind.Storage
+	return r.commit(ctx, request, nil, Write{Resource: resource, Op: store.Delete(resource, previous), Old: previous})
 }
 
 // retry calls attempt, with the requested object's entry in the latest snapshot
