@@ -17,7 +17,7 @@ const internal = "github.com/proa-project/proa/internal/"
 // mayImport says which other folders of internal each may use. The node side
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
-	"cli":     "cluster node agent join tunnel hostaddr runtime network safefs version",
+	"cli":     "cluster node agent join tunnel hostaddr runtime network safefs version docker doctor manifests",
 	"cluster": "backup election nodepool usage join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"nodepool":    "join scheduler controllers registry kinds store",
@@ -41,6 +41,10 @@ var mayImport = map[string]string{
 	"agent":   "persistent runtime safefs version",
 	"network": "runtime",
 	"runtime": "safefs testenv", // the latter for builtintest
+
+	"docker":    "",
+	"doctor":    "runtime network",
+	"manifests": "",
 
 	"join":     "",
 	"tunnel":   "",

@@ -1,0 +1,176 @@
+package manifests
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+const maxFileBytes = 64 << 20
+
+// An object is one of a file's.
+type object struct {
+	*unstructured.Unstructured
+	file string
+}
+
+func (o object) title() string { return o.GetKind() + "/" + o.GetName() }
+
+// An identity is equal for two manifests of one object.
+type identity struct {
+	kind            schema.GroupKind
+	namespace, name string
+}
+
+// A reader collects the objects of a folder, and logs the files that it cannot use.
+type reader struct {
+	Config
+	objects []object
+	files   map[identity]string
+	entered []fs.FileInfo // Links may lead in a circle.
+}
+
+// read returns the folder's objects in the order in which to apply them.
+func read(config Config) []object {
+	r := reader{Config: config, files: map[identity]string{}}
+	r.visit(config.Dir)
+	slices.SortStableFunc(r.objects, func(a, b object) int { return cmp.Compare(stage(a), stage(b)) })
+	return r.objects
+}
+
+// stage puts first what others need, and last what could stand in the way of its own backend.
+func stage(o object) int {
+	switch o.GetKind() {
+	case "Namespace", "CustomResourceDefinition":
+		return 0
+	case "ServiceAccount", "Secret", "ConfigMap", "PriorityClass", "RuntimeClass", "StorageClass", "LimitRange", "ResourceQuota":
+		return 1
+	case "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "APIService":
+		return 3
+	}
+	return 2
+}
+
+func (r *reader) visit(path string) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+	case info.IsDir():
+		err = r.readFolder(path, info)
+	case path == r.Dir:
+		err = errors.New("it is not a folder")
+	case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+		err = r.readFile(path, info)
+	}
+	if err != nil {
+		r.Log.Error("Cannot read a manifest", "file", path, "error", err)
+	}
+}
+
+func (r *reader) readFolder(path string, info fs.FileInfo) error {
+	if (r.Skip != nil && r.Skip(path)) || slices.ContainsFunc(r.entered, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
+		return nil
+	}
+	r.entered = append(r.entered, info)
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			r.visit(filepath.Join(path, entry.Name()))
+		}
+	}
+	return err
+}
+
+func (r *reader) readFile(path string, info fs.FileInfo) error {
+	if !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	}
+	if info.Size() > maxFileBytes {
+		return fmt.Errorf("it is over %d MiB", maxFileBytes>>20)
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	parsed, err := parse(text)
+	for _, u := range parsed {
+		o := object{u, path}
+		// Under one field manager, the second would undo the first at every start.
+		id := identity{u.GroupVersionKind().GroupKind(), namespaceOf(o), u.GetName()}
+		if first, repeated := r.files[id]; repeated {
+			err = errors.Join(err, fmt.Errorf("%s is left out, as it is already in %s", o.title(), first))
+			continue
+		}
+		r.files[id], r.objects = path, append(r.objects, o)
+	}
+	return err
+}
+
+// parse returns all of a file's objects, or none.
+func parse(text []byte) (objects []*unstructured.Unstructured, err error) {
+	decoder := yaml.NewYAMLOrJSONDecoder(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(encoding.Nop.NewDecoder())), 4096)
+	for n := 1; ; n++ {
+		var document json.RawMessage
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return objects, nil
+		}
+		if err == nil && len(document) > 0 && string(document) != "null" {
+			// Not by Unstructured's own decoder, whose errors repeat the document, secrets and all.
+			u := &unstructured.Unstructured{}
+			if utiljson.Unmarshal(document, &u.Object) != nil {
+				return nil, fmt.Errorf("document %d is not an object", n)
+			}
+			objects, err = appendObjects(objects, u)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", n, err)
+		}
+	}
+}
+
+// appendObjects adds an object, or the items of a list.
+func appendObjects(objects []*unstructured.Unstructured, u *unstructured.Unstructured) (_ []*unstructured.Unstructured, err error) {
+	itemKind, list := strings.CutSuffix(u.GetKind(), "List")
+	switch {
+	case u.GetAPIVersion() == "" || u.GroupVersionKind().Kind == "":
+		return nil, errors.New("an object needs a valid apiVersion and kind")
+	case list && u.IsList():
+		err = u.EachListItem(func(listed runtime.Object) (err error) {
+			item := listed.(*unstructured.Unstructured)
+			if item.GetKind() == "" { // as in the API's own lists
+				item.SetAPIVersion(u.GetAPIVersion())
+				item.SetKind(itemKind)
+			}
+			objects, err = appendObjects(objects, item)
+			return err
+		})
+		return objects, err
+	case u.GetKind() == "List" && u.Object["items"] == nil:
+		return objects, nil
+	case u.GetName() == "":
+		return nil, fmt.Errorf("a %s needs a metadata.name", u.GetKind())
+	}
+	// A saved object carries what only its own cluster would accept.
+	u.SetResourceVersion("")
+	u.SetUID("")
+	u.SetManagedFields(nil)
+	return append(objects, u), nil
+}
