@@ -41,7 +41,23 @@ func (s *Store) importArchive(ctx context.Context, path string, progress Progres
 		}
 		defer file.Close()
 	}
+	return s.importTar(ctx, file, progress)
+}
 
+// ImportStream is Import for an archive that is no file.
+func (s *Store) ImportStream(ctx context.Context, archive io.Reader, progress Progress) ([]runtime.Image, error) {
+	if err := checkRoot(); err != nil {
+		return nil, err
+	}
+	file, err := s.expand(ctx, archive)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return s.importTar(ctx, file, progress)
+}
+
+func (s *Store) importTar(ctx context.Context, file *os.File, progress Progress) ([]runtime.Image, error) {
 	archive, err := readArchive(file)
 	if err != nil {
 		return nil, err
