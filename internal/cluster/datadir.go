@@ -107,12 +107,30 @@ func checkFormat(dir string) (marked bool, err error) {
 	return true, nil
 }
 
-// markFormat makes a folder a data folder, unless that would overwrite someone's files.
-func markFormat(dir string) error {
+// CheckDataDir returns why the files in a folder would keep Proa from claiming it. It changes nothing.
+func CheckDataDir(dir string) error {
+	if marked, err := checkFormat(dir); marked || err != nil {
+		return err
+	}
+	return checkUnused(dir)
+}
+
+// LockPath returns the file that a data folder's user holds open and locked.
+func LockPath(dataDir string) string { return filepath.Join(dataDir, lockFile) }
+
+func checkUnused(dir string) error {
 	for _, name := range []string{kubeconfigFile, storeFolder, pkiFolder} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
 			return fmt.Errorf("%s has a %q that Proa did not make: choose another folder with --data-dir", dir, name)
 		}
+	}
+	return nil
+}
+
+// markFormat makes a folder a data folder, unless that would overwrite someone's files.
+func markFormat(dir string) error {
+	if err := checkUnused(dir); err != nil {
+		return err
 	}
 	return renameio.WriteFile(filepath.Join(dir, formatFile), fmt.Appendln(nil, dataFormat), 0o644, renameio.WithTempDir(dir))
 }

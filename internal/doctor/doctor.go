@@ -1,0 +1,111 @@
+// Package doctor says whether Proa can run on this machine, and how to mend what
+// is in the way. Examine looks and changes nothing; the judging does no I/O.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// A Level says how much a finding matters.
+type Level string
+
+// With a Warning, Proa runs with a loss. With a Failure, it or its pods do not.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Failure Level = "failure"
+)
+
+// A Finding is the result of one check.
+type Finding struct {
+	Level   Level
+	Subject string
+	Text    string
+	// Mend is what to do, unless all is well.
+	Mend string
+}
+
+// Plan is what Proa would be asked to do.
+type Plan struct {
+	DataDir string
+	// LockFile is held by a Proa that runs in DataDir, and Kubeconfig names its port.
+	LockFile, Kubeconfig string
+	// HasNode is whether a node has used DataDir.
+	HasNode bool
+	// Listen is the API's address, or empty for an agent.
+	Listen   string
+	NodePort uint16
+
+	Pods, Services []netip.Prefix
+	CNI, IPTables  bool
+
+	// Endpoint is a CRI runtime's socket, or empty for the built-in runtime.
+	Endpoint     string
+	CgroupDriver string
+	// Handlers are the OCI runtimes beside runc.
+	Handlers []string
+
+	// Refusals are what the command itself would stop at.
+	Refusals []error
+}
+
+// machine is all that was seen. Off Linux it has only the system, the folder and the API's port.
+type machine struct {
+	os       string
+	root     bool
+	kernel   kernel
+	cgroups  cgroups
+	programs map[string]program
+	// endpoint is why the CRI runtime does not answer.
+	endpoint          error
+	api, node, tunnel port
+	folder            folder
+	routes            []route
+	routesErr         error
+	// podNetwork is whether some node has set up its links here.
+	podNetwork bool
+}
+
+// Examine checks this machine against a plan.
+func Examine(ctx context.Context, plan Plan) []Finding { return judge(plan, survey(ctx, plan)) }
+
+func judge(p Plan, m machine) []Finding {
+	var settings []Finding
+	for _, err := range p.Refusals {
+		if err != nil {
+			settings = append(settings, Finding{Level: Failure, Subject: "settings", Text: err.Error()})
+		}
+	}
+	if m.os != "linux" {
+		return slices.Concat([]Finding{{
+			Warning, "system", "containers need Linux; here the control plane, simulated nodes and kubectl run",
+			"for real pods, run `proa agent` or `proa up` on a Linux machine or in a Linux VM",
+		}}, settings, judgePorts(p, m), judgeFolder(p, m))
+	}
+	if !m.root {
+		settings = append(settings, Finding{Warning, "user", "without root, nodes are only simulated", "run Proa, and this check, with sudo"})
+	}
+	return slices.Concat(settings, judgeKernel(p, m.kernel), judgeCgroups(p, m.cgroups), judgePrograms(p, m),
+		judgePorts(p, m), judgeFolder(p, m), judgeRanges(p, m))
+}
+
+// A report gathers the findings on one subject.
+type report struct {
+	subject  string
+	findings []Finding
+}
+
+func (r *report) add(level Level, text, mend string) {
+	r.findings = append(r.findings, Finding{level, r.subject, text, mend})
+}
+
+// orOK returns the findings, or one that says all is well.
+func (r *report) orOK(format string, args ...any) []Finding {
+	if len(r.findings) == 0 {
+		r.add(OK, fmt.Sprintf(format, args...), "")
+	}
+	return r.findings
+}
