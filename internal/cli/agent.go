@@ -47,6 +47,7 @@ stops or the server is away; "proa reset" stops them.`,
 			return nil
 		},
 	}
+	registerConfig(cmd)
 	f.dir.register(cmd)
 	registerLogLevel(cmd, &f.logLevel)
 	cmd.Flags().Var(single(&f.server, join.ParseServer), "server", "the `URL` of a server, as https://HOST:PORT")
@@ -64,8 +65,8 @@ func (f *agentFlags) run(ctx context.Context, cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if cluster.HasControlPlane(dir) {
-		return fmt.Errorf("%s holds a control plane: give the agent a folder of its own with --data-dir", dir)
+	if err := checkAgentFolder(dir); err != nil {
+		return err
 	}
 	unlock, err := cluster.ClaimDataDir(dir)
 	if err != nil {
@@ -74,6 +75,9 @@ func (f *agentFlags) run(ctx context.Context, cmd *cobra.Command) error {
 	defer unlock()
 
 	log := newLogger(cmd, f.logLevel)
+	if folder := manifestsIn(dir, f.node.options.StaticPodDir); folder != "" {
+		log.Warn("An agent applies no manifests; put them in the server's data folder", "folder", folder)
+	}
 	config, err := f.node.prepare(ctx, cmd, dir, log)
 	if err != nil {
 		return err
@@ -106,6 +110,13 @@ func (f *agentFlags) run(ctx context.Context, cmd *cobra.Command) error {
 		return nil
 	})
 	return errors.Join(parts.Wait(), n.Close())
+}
+
+func checkAgentFolder(dir string) error {
+	if cluster.HasControlPlane(dir) {
+		return fmt.Errorf("%s holds a control plane: give the agent a folder of its own with --data-dir", dir)
+	}
+	return nil
 }
 
 // check finds what is wrong before anything is touched. It returns the token, if there is one.

@@ -19,11 +19,18 @@ import (
 
 // Main runs the command in os.Args and returns its exit code.
 func Main() int {
-	if err := newRoot().Execute(); err != nil {
+	if err := execute(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "proa:", oneLine(err))
 		return 1
 	}
 	return 0
+}
+
+func execute(args []string) error {
+	if request, ok := kubectlCompletion(args); ok {
+		return runKubectl(request)
+	}
+	return newRoot().Execute()
 }
 
 func newRoot() *cobra.Command {
@@ -35,6 +42,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newCompletion(), newDoctor(), newVersion())
 	root.AddCommand(newUp(), newServer(), newAgent(), newToken(), newBackup(), newRestore(), newKubectl(), newImage(), newReset(), newSupervise())
 	return group(root)
 }

@@ -93,6 +93,7 @@ func params(t *testing.T, dir string, vars ...string) testscript.Params {
 			"eventually": eventually,
 			"capture":    capture,
 			"occupy":     occupy,
+			"docker":     mockDocker,
 			"replace":    replace,
 			"scratch":    scratch,
 		},

@@ -63,6 +63,10 @@ func prepareDataDir(dataDir string) error {
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the data folder (%w): choose another with --data-dir", err)
 	}
+	return checkSubfolders(dataDir)
+}
+
+func checkSubfolders(dataDir string) error {
 	for _, s := range []subfolder{imagesFolder, nodeFolder} {
 		// Whoever writes there next reports a folder that cannot be read.
 		if entries, _ := os.ReadDir(s.in(dataDir)); len(entries) > 0 && !exists(s.markerIn(dataDir)) {

@@ -1,14 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"github.com/vbauerster/mpb/v8/decor"
 
+	"github.com/proa-project/proa/internal/docker"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/image"
 )
@@ -22,10 +26,16 @@ func newImage() *cobra.Command {
 }
 
 func newImageImport(dir *dataDir) *cobra.Command {
-	return &cobra.Command{
-		Use:   "import FILE...",
-		Short: "Import the images of `docker save` or OCI archives, whether the node runs or not",
-		Args:  checkArgs(cobra.MinimumNArgs(1)),
+	var fromDocker []string
+	cmd := &cobra.Command{
+		Use:   "import [FILE...] [--docker NAME]...",
+		Short: "Import images from `docker save` or OCI archives, or from Docker, whether the node runs or not",
+		Args: checkArgs(func(_ *cobra.Command, files []string) error {
+			if len(files)+len(fromDocker) == 0 {
+				return errors.New("requires at least 1 argument, or --docker NAME")
+			}
+			return nil
+		}),
 		RunE: func(cmd *cobra.Command, files []string) error {
 			ctx, stop := interruptible(cmd)
 			defer stop()
@@ -40,24 +50,52 @@ func newImageImport(dir *dataDir) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return importImages(ctx, cmd, store, files)
+			if err := importImages(ctx, cmd, store, files); err != nil {
+				return err
+			}
+			return importFromDocker(ctx, cmd, store, fromDocker)
 		},
 	}
+	cmd.Flags().StringArrayVar(&fromDocker, "docker", nil, "take the image `NAME` from the Docker at $"+docker.HostVariable+" or "+docker.DefaultHost+" (repeatable)")
+	return cmd
 }
 
 func importImages(ctx context.Context, cmd *cobra.Command, store *image.Store, files []string) error {
 	for _, file := range files {
-		report, finish := showProgress(cmd.ErrOrStderr())
-		images, err := store.Import(ctx, file, report)
-		finish()
+		err := showImport(cmd, func(report image.Progress) ([]runtime.Image, error) { return store.Import(ctx, file, report) })
 		if err != nil {
 			return err
 		}
-		for _, img := range images {
-			fmt.Fprintf(cmd.OutOrStdout(), "Imported %s (%s)\n", img.Name, sizeOf(img))
+	}
+	return nil
+}
+
+func importFromDocker(ctx context.Context, cmd *cobra.Command, store *image.Store, names []string) error {
+	for _, name := range names {
+		err := showImport(cmd, func(report image.Progress) ([]runtime.Image, error) {
+			archive, err := docker.Export(ctx, cmp.Or(os.Getenv(docker.HostVariable), docker.DefaultHost), name)
+			if err != nil {
+				return nil, err
+			}
+			defer archive.Close()
+			return store.ImportStream(ctx, archive, report)
+		})
+		if err != nil {
+			return fmt.Errorf("import %s from Docker: %w", name, err)
 		}
 	}
 	return nil
+}
+
+// showImport shows the progress of an import, and then its images.
+func showImport(cmd *cobra.Command, run func(image.Progress) ([]runtime.Image, error)) error {
+	report, finish := showProgress(cmd.ErrOrStderr())
+	images, err := run(report)
+	finish()
+	for _, img := range images {
+		fmt.Fprintf(cmd.OutOrStdout(), "Imported %s (%s)\n", img.Name, sizeOf(img))
+	}
+	return err
 }
 
 func newImageList(dir *dataDir) *cobra.Command {

@@ -92,10 +92,18 @@ func registerNetwork(flags *pflag.FlagSet, o *node.NetworkOptions) {
 
 // check finds what is wrong before anything is touched.
 func (f *nodeFlags) check() error {
+	if err := f.validate(); err != nil {
+		return err
+	}
+	return node.Check(f.options)
+}
+
+// validate is the part of check that needs no look at the machine.
+func (f *nodeFlags) validate() error {
 	if f.options.Runtime.Endpoint != "" && len(f.archives)+len(f.mirrors) > 0 {
 		return errors.New("--image and --registry-mirror are for the built-in runtime: give images and mirrors to the CRI runtime itself")
 	}
-	return node.Check(f.options)
+	return f.options.Validate()
 }
 
 // given returns those of the flags that the user set.

@@ -25,9 +25,12 @@ type serveFlags struct {
 	config   cluster.Config
 	logLevel slog.Level
 	etcd     etcdFlags
+	// staticPodDir is that of the node beside the server, if there is one.
+	staticPodDir string
 }
 
 func (f *serveFlags) register(cmd *cobra.Command) {
+	registerConfig(cmd)
 	f.dir.register(cmd)
 	cmd.Flags().StringVar(&f.config.Listen, "listen", "127.0.0.1:6443", "serve the API on `HOST:PORT`")
 	f.etcd.registerServing(cmd)
@@ -62,8 +65,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 	if err != nil {
 		return err
 	}
-	if node.HasJoined(nodeFolder.in(dir)) {
-		return fmt.Errorf("%s belongs to an agent: choose another folder with --data-dir", dir)
+	if err := checkServerFolder(dir); err != nil {
+		return err
 	}
 	if f.config.Etcd, err = f.etcd.complete(cmd); err != nil {
 		return err
@@ -85,12 +88,20 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 	p.nodes, ctx = errgroup.WithContext(ctx)
 	if err = addNodes(ctx, p); err == nil {
 		p.printUsage()
+		p.applyManifests(ctx, f.staticPodDir)
 		<-ctx.Done()
 	} else if ctx.Err() != nil {
 		err = nil // It was cut short by a signal, or by a failure that is reported below.
 	}
 	cancel()
 	return errors.Join(err, p.nodes.Wait(), p.cluster.Close())
+}
+
+func checkServerFolder(dir string) error {
+	if node.HasJoined(nodeFolder.in(dir)) {
+		return fmt.Errorf("%s belongs to an agent: choose another folder with --data-dir", dir)
+	}
+	return nil
 }
 
 func (p *process) run(ctx context.Context, name string, n *node.Node) error {

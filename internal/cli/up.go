@@ -32,6 +32,7 @@ Containers need Linux, root and runc. Without Linux or root, the node is simulat
 }
 
 func up(cmd *cobra.Command, server *serveFlags, local *nodeFlags) error {
+	server.staticPodDir = local.options.StaticPodDir
 	if lacking := node.Lacks(); lacking != "" {
 		return server.serve(cmd, func(ctx context.Context, p *process) error {
 			fmt.Fprintf(cmd.ErrOrStderr(), "Containers need %s, so the node is simulated: pods will show as running, but nothing runs.\n", lacking)

@@ -12,6 +12,7 @@ import (
 type parsed struct {
 	set  func(string) error
 	text string
+	many bool // whether values add up
 }
 
 func (p *parsed) String() string { return p.text }
@@ -32,7 +33,7 @@ func single[T any](into *T, parse func(string) (T, error)) pflag.Value {
 
 // repeated is a flag that gains a value each time it is given.
 func repeated[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
-	return &parsed{set: func(text string) error {
+	return &parsed{many: true, set: func(text string) error {
 		value, err := parse(text)
 		*into = append(*into, value)
 		return err
@@ -42,7 +43,7 @@ func repeated[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
 // commaList is repeated for a flag that also takes several values at once.
 func commaList[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
 	one := repeated(into, parse)
-	return &parsed{set: func(text string) error {
+	return &parsed{many: true, set: func(text string) error {
 		for item := range strings.SplitSeq(text, ",") {
 			if err := one.Set(strings.TrimSpace(item)); err != nil {
 				return err

@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	configFlag     = "config"
+	maxConfigBytes = 1 << 20
+)
+
+// registerConfig lets a YAML file set any of the command's flags, by name.
+func registerConfig(cmd *cobra.Command) {
+	path := cmd.Flags().String(configFlag, "", "take the flags that are not given here from the YAML in `FILE`")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if !cmd.Flags().Changed(configFlag) {
+			return nil
+		}
+		if err := loadConfig(cmd, *path); err != nil {
+			return fmt.Errorf("--config %s: %w", *path, err)
+		}
+		return nil
+	}
+}
+
+func loadConfig(cmd *cobra.Command, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return errors.Unwrap(err) // The caller names the file.
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	if len(text) > maxConfigBytes {
+		return fmt.Errorf("it is over %d MiB", maxConfigBytes>>20)
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return applyConfig(cmd, text, dir)
+}
+
+// applyConfig sets flags as the command line would. Paths start from dir.
+func applyConfig(cmd *cobra.Command, text []byte, dir string) error {
+	settings, err := parseConfig(text)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	lines := map[string]int{}
+	for pair := range slices.Chunk(settings, 2) {
+		key, value := pair[0], pair[1]
+		flag := cmd.Flags().Lookup(key.Value)
+		switch {
+		case flag == nil || flag.Name == configFlag || flag.Name == "help":
+			errs = append(errs, fmt.Errorf("line %d: %w", key.Line, unknownKey(cmd, key.Value)))
+		case lines[flag.Name] != 0:
+			errs = append(errs, fmt.Errorf("line %d: %s is already set on line %d", key.Line, flag.Name, lines[flag.Name]))
+		default:
+			lines[flag.Name] = key.Line
+			if err := setFromConfig(flag, value, dir); err != nil {
+				errs = append(errs, fmt.Errorf("line %d: %s: %w", key.Line, flag.Name, err))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// parseConfig returns the file's keys and values in turn.
+func parseConfig(text []byte) (settings []*yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return settings, nil
+		case err != nil && strings.Contains(err.Error(), "anchor"): // The message would repeat the value.
+			return nil, errors.New("a value that starts with * needs quotes")
+		case err != nil:
+			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		switch top := document.Content[0]; {
+		case isNull(top):
+		case top.Kind != yaml.MappingNode:
+			return nil, fmt.Errorf("line %d: write each flag as `NAME: VALUE`", top.Line)
+		default:
+			settings = append(settings, top.Content...)
+		}
+	}
+}
+
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+
+func unknownKey(cmd *cobra.Command, key string) error {
+	// A slip of the syntax can make a secret part of a key.
+	if !regexp.MustCompile(`^[A-Za-z_-]+$`).MatchString(key) {
+		return usageError(cmd, errors.New("the key is not the name of a flag"))
+	}
+	if like := strings.Trim(strings.ReplaceAll(strings.ToLower(key), "_", "-"), "-"); like != key && cmd.Flags().Lookup(like) != nil {
+		return fmt.Errorf("unknown key %s: write %s", key, like)
+	}
+	return usageError(cmd, fmt.Errorf("unknown key %s", key))
+}
+
+func setFromConfig(flag *pflag.Flag, value *yaml.Node, dir string) error {
+	texts, err := flagTexts(value, takesMany(flag))
+	if err != nil || flag.Changed {
+		return err
+	}
+	for _, text := range texts {
+		if err := flag.Value.Set(resolvePaths(flag, text, dir)); err != nil {
+			return conceal(err, text)
+		}
+		flag.Changed = true
+	}
+	return nil
+}
+
+func takesMany(flag *pflag.Flag) bool {
+	switch value := flag.Value.(type) {
+	case *parsed:
+		return value.many
+	case pflag.SliceValue:
+		return true
+	}
+	return strings.HasPrefix(flag.Value.Type(), "stringTo")
+}
+
+// flagTexts returns what would follow each use of a flag: a list's items, or a map's KEY=VALUE pairs.
+func flagTexts(node *yaml.Node, many bool) (texts []string, err error) {
+	switch node = unalias(node); {
+	case isNull(node):
+		return nil, nil
+	case node.Kind == yaml.ScalarNode:
+		return []string{node.Value}, nil
+	case !many:
+		return nil, errors.New("it takes one value, not a list or a map")
+	}
+	for i, item := range node.Content {
+		switch item = unalias(item); {
+		case item.Kind != yaml.ScalarNode:
+			return nil, errors.New("each item must be a plain value")
+		case node.Kind == yaml.MappingNode && i%2 == 1:
+			texts[i/2] += "=" + item.Value
+		case node.Kind == yaml.MappingNode && slices.ContainsFunc(texts, func(pair string) bool { return strings.HasPrefix(pair, item.Value+"=") }):
+			return nil, fmt.Errorf("the key on line %d is there twice", item.Line)
+		case isNull(item):
+			return nil, fmt.Errorf("the item on line %d is empty", item.Line)
+		default:
+			texts = append(texts, item.Value)
+		}
+	}
+	return texts, nil
+}
+
+func unalias(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// resolvePaths makes a file mean the same from any working folder. A flag's help tells that it takes a path.
+func resolvePaths(flag *pflag.Flag, text, dir string) string {
+	resolve := func(path string) string {
+		if path == "" || path == "-" || filepath.IsAbs(path) || strings.Contains(path, "://") {
+			return path
+		}
+		return filepath.Join(dir, path)
+	}
+	switch placeholder, _ := pflag.UnquoteUsage(flag); placeholder {
+	case "FILE", "DIR", "SOCKET":
+		return resolve(text)
+	case "FILES", "DIRS":
+		paths := strings.Split(text, ",")
+		for i, path := range paths {
+			paths[i] = `"` + strings.ReplaceAll(resolve(path), `"`, `""`) + `"` // Such flags read CSV.
+		}
+		return strings.Join(paths, ",")
+	case "NAME=PROGRAM":
+		if name, program, _ := strings.Cut(text, "="); strings.Contains(program, "/") {
+			return name + "=" + resolve(program)
+		}
+	}
+	return text
+}
+
+// conceal takes out of a parser's error each word of its input that is long enough to be a secret.
+func conceal(err error, input string) error {
+	message := err.Error()
+	for _, word := range strings.FieldsFunc(input, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`,"\`, r) }) {
+		if len(word) >= shortToken {
+			message = strings.ReplaceAll(message, word, "...")
+		}
+	}
+	return errors.New(message)
+}

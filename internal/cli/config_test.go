@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+)
+
+// configured returns the flags of `up` after a command line and a file in /etc/proa.
+func configured(t *testing.T, text string, args ...string) (*serveFlags, *nodeFlags, error) {
+	cmd, server, local := &cobra.Command{Use: "up"}, &serveFlags{}, &nodeFlags{}
+	server.register(cmd)
+	local.register(cmd)
+	if err := cmd.ParseFlags(args); err != nil {
+		t.Fatal(err)
+	}
+	return server, local, applyConfig(cmd, []byte(text), "/etc/proa")
+}
+
+func TestConfigSetsFlags(t *testing.T) {
+	text := "\uFEFF" + strings.ReplaceAll(`---
+listen: 0.0.0.0:1
+tls-san: [a, b]
+disable-controllers: [x]
+cluster-cidr: [10.0.0.0/16, "fd00::/48"]
+node-labels: {rack: 007, empty: }
+image: ["a,b.tar", /c.tar]
+cni-bin-dir: [bin, /opt]
+runtime-handler: {near: ./crun, far: runsc}
+data-dir: ../data
+audit-log-path: "-"
+cni: true
+max-pods:
+---
+`, "\n", "\r\n")
+	s, n, err := configured(t, text, "--listen=:2", "--disable-controllers=y")
+	if err != nil {
+		t.Fatal(err)
+	}
+	o := n.options
+	for _, c := range [][2]string{
+		{s.config.Listen, ":2"},
+		{strings.Join(s.config.DisabledControllers, " "), "y"},
+		{strings.Join(s.config.Names, " "), "a b"},
+		{s.config.Addresses.Pods[1].String(), "fd00::/48"},
+		{o.Labels["rack"], "007"},
+		{strings.Join(n.archives, " "), "/etc/proa/a,b.tar /c.tar"},
+		{strings.Join(o.Network.CNIBinDirs, " "), "/etc/proa/bin /opt"},
+		{o.Runtime.Handlers["near"] + " " + o.Runtime.Handlers["far"], "/etc/proa/crun runsc"},
+		{string(s.dir), "/etc/data"},
+		{s.config.Audit.LogPath, "-"},
+		{strings.Join(n.given(), " "), "--cni --cni-bin-dir --image --node-labels --runtime-handler"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %q, want %q", c[0], c[1])
+		}
+	}
+}
+
+func TestConfigErrors(t *testing.T) {
+	const secret = "0123456789abcdef0123"
+	for _, c := range [][2]string{
+		{"", ""},
+		{"# nothing\n", ""},
+		{"cni: true\nlisen: x", "line 2: unknown key lisen"},
+		{"Data_Dir: x", "write data-dir"},
+		{"config: other.yaml", "unknown key config"},
+		{"cni: true\n\ncni: false", "line 3: cni is already set on line 1"},
+		{"cni: true\n---\ncni: false", "line 3: cni is already set"},
+		{"node-labels: {a: b, a: c}", "twice"},
+		{"listen: [a, b]", "line 1: listen: it takes one value"},
+		{"tls-san: [[a]]", "plain value"},
+		{"tls-san:\n-\n", "is empty"},
+		{"max-pods: many", `line 1: max-pods: strconv.ParseUint: parsing "many"`},
+		{"cni: true\n\tlisten: x", "line 2"},
+		{"token:" + secret, "line 1: write each flag"},
+		{"token=" + secret + ": x", "not the name of a flag"},
+		{"token: *" + secret, "needs quotes"},
+		{"token: [" + secret + "]", "one value"},
+		{"max-pods: 1\n  " + secret, "line 1: max-pods"},
+	} {
+		_, _, err := configured(t, c[0])
+		if (err == nil) != (c[1] == "") || err != nil && (!strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), secret)) {
+			t.Errorf("%q gave %v, want %q", c[0], err, c[1])
+		}
+	}
+}
+
+func FuzzConfig(f *testing.F) {
+	f.Add("listen: &a x\ntls-san: [*a]\nnode-labels: {a: b}\n---\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if s, _, _ := configured(t, text, "--listen=:1"); s.config.Listen != ":1" {
+			t.Errorf("the file overruled a flag: %q", s.config.Listen)
+		}
+	})
+}

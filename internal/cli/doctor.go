@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/doctor"
+	"github.com/proa-project/proa/internal/join"
+	"github.com/proa-project/proa/internal/network"
+)
+
+type doctorFlags struct {
+	serve serveFlags
+	node  nodeFlags
+	// server is set for an agent.
+	server string
+}
+
+func newDoctor() *cobra.Command {
+	var f doctorFlags
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this machine can run Proa, and say how to mend what is in the way",
+		Long: `Doctor checks the kernel, cgroups, the container runtime, ports, the data folder
+and the address ranges. Give it the flags or the --config of "proa up" or "proa agent".
+It changes nothing, and exits with 1 if a check fails.`,
+		Args: checkArgs(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := f.plan(cmd)
+			if err != nil {
+				return err
+			}
+			return printFindings(cmd, doctor.Examine(cmd.Context(), plan))
+		},
+	}
+	f.serve.register(cmd)
+	f.node.register(cmd)
+	cmd.Flags().Var(single(&f.server, join.ParseServer), "server", "check for an agent of the server at this `URL`, which is not contacted")
+	return cmd
+}
+
+func (f *doctorFlags) plan(cmd *cobra.Command) (doctor.Plan, error) {
+	dir, err := f.serve.dir.path()
+	if err != nil {
+		return doctor.Plan{}, err
+	}
+	o := f.node.options
+	plan := doctor.Plan{
+		DataDir: dir, LockFile: cluster.LockPath(dir), Kubeconfig: cluster.KubeconfigPath(dir), HasNode: exists(nodeFolder.markerIn(dir)),
+		NodePort: o.Port, CNI: o.Network.CNI, IPTables: o.Network.ProxyMode == network.ProxyIPTables,
+		Endpoint: o.Runtime.Endpoint, CgroupDriver: string(o.Runtime.CgroupDriver), Handlers: slices.Sorted(maps.Values(o.Runtime.Handlers)),
+	}
+	addresses, err := f.serve.config.Addresses.Complete()
+	if err == nil {
+		plan.Pods, plan.Services = addresses.Pods, addresses.Services
+	}
+	plan.Refusals = []error{err, f.node.validate(), cluster.CheckDataDir(dir), checkSubfolders(dir)}
+	if f.server != "" {
+		plan.Refusals = append(plan.Refusals, checkAgentFolder(dir))
+		return plan, nil
+	}
+	_, err = f.serve.etcd.complete(cmd)
+	plan.Listen, plan.Refusals = f.serve.config.Listen, append(plan.Refusals, err, checkServerFolder(dir))
+	return plan, nil
+}
+
+func printFindings(cmd *cobra.Command, findings []doctor.Finding) error {
+	const row = "%-8s %-10s %s\n"
+	failures := 0
+	for _, f := range findings {
+		fmt.Fprintf(cmd.OutOrStdout(), row, f.Level, f.Subject, oneLine(errors.New(f.Text)))
+		if f.Mend != "" {
+			fmt.Fprintf(cmd.OutOrStdout(), row, "", "", "To mend: "+f.Mend)
+		}
+		if f.Level == doctor.Failure {
+			failures++
+		}
+	}
+	if failures > 0 {
+		return fmt.Errorf("%d of the checks failed", failures)
+	}
+	return nil
+}
