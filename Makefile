@@ -6,7 +6,7 @@ SHARING := ./internal/store/... ./internal/registry ./internal/apiserver/... ./i
 ETCD := bin/tools/etcd
 WITH_ETCD := PATH="$(CURDIR)/$(dir $(ETCD)):$$PATH"
 
-.PHONY: up build test test-vm test-cloud test-csi robustness robustness-etcd race lint conformance bench bench-services generate
+.PHONY: up build dist test-install test test-vm test-cloud test-csi robustness robustness-etcd race lint conformance bench bench-services generate
 
 # Builds Proa, gets runc if it is missing, and runs a cluster. ARGS go to `proa up`.
 up: build
@@ -19,6 +19,21 @@ endif
 
 build:
 	go build -o bin/proa ./cmd/proa
+
+# Fills dist/ with static binaries, a .deb for each Linux, and checksums. A new platform takes minutes.
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+NFPM := bin/tools/nfpm
+dist: build $(NFPM)
+	packaging/dist bin/proa $(NFPM) $(PLATFORMS)
+
+$(NFPM):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
+
+# Runs a pod from the .deb, and one from `go install` of the last commit. It needs Debian or Ubuntu.
+test-install: PLATFORMS = linux/$(shell go env GOARCH)
+test-install: dist
+	@scripts/need runc busybox:busybox-static ip:iproute2 git
+	test/install/run dist/proa-$(subst /,-,$(PLATFORMS)).deb
 
 $(ETCD): tools/etcd/go.mod
 	go -C tools/etcd build -ldflags='-s -w' -o $(CURDIR)/$@ go.etcd.io/etcd/server/v3
