@@ -78,6 +78,7 @@ require (
 require k8s.io/mount-utils v0.37.2
 
 require (
+	github.com/agnivade/levenshtein v1.2.2
 	github.com/coreos/go-semver v0.3.1 // indirect
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/tidwall/match v1.2.0 // indirect

@@ -1,0 +1,136 @@
+package why
+
+import (
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// A resource is where the API serves the objects of a Go type.
+type resource[T metav1.Object] struct {
+	prefix, plural, kind string
+	namespaced           bool
+	// bulky objects are read by name, and never listed for the sake of one.
+	bulky bool
+}
+
+const (
+	coreAPI      = "/api/v1"
+	appsAPI      = "/apis/apps/v1"
+	batchAPI     = "/apis/batch/v1"
+	storageAPI   = "/apis/storage.k8s.io/v1"
+	admissionAPI = "/apis/admissionregistration.k8s.io/v1"
+)
+
+var (
+	pods            = resource[*corev1.Pod]{coreAPI, "pods", "pod", true, false}
+	services        = resource[*corev1.Service]{coreAPI, "services", "service", true, false}
+	claims          = resource[*corev1.PersistentVolumeClaim]{coreAPI, "persistentvolumeclaims", "persistentvolumeclaim", true, false}
+	controllers     = resource[*corev1.ReplicationController]{coreAPI, "replicationcontrollers", "replicationcontroller", true, false}
+	events          = resource[*corev1.Event]{coreAPI, "events", "event", true, false}
+	secrets         = resource[*corev1.Secret]{coreAPI, "secrets", "secret", true, true}
+	configMaps      = resource[*corev1.ConfigMap]{coreAPI, "configmaps", "configmap", true, true}
+	serviceAccounts = resource[*corev1.ServiceAccount]{coreAPI, "serviceaccounts", "serviceaccount", true, false}
+	nodes           = resource[*corev1.Node]{coreAPI, "nodes", "node", false, false}
+	namespaces      = resource[*corev1.Namespace]{coreAPI, "namespaces", "namespace", false, false}
+	volumes         = resource[*corev1.PersistentVolume]{coreAPI, "persistentvolumes", "persistentvolume", false, false}
+	deployments     = resource[*appsv1.Deployment]{appsAPI, "deployments", "deployment", true, false}
+	replicaSets     = resource[*appsv1.ReplicaSet]{appsAPI, "replicasets", "replicaset", true, false}
+	statefulSets    = resource[*appsv1.StatefulSet]{appsAPI, "statefulsets", "statefulset", true, false}
+	daemonSets      = resource[*appsv1.DaemonSet]{appsAPI, "daemonsets", "daemonset", true, false}
+	jobs            = resource[*batchv1.Job]{batchAPI, "jobs", "job", true, false}
+	cronJobs        = resource[*batchv1.CronJob]{batchAPI, "cronjobs", "cronjob", true, false}
+	autoscalers     = resource[*autoscalingv2.HorizontalPodAutoscaler]{"/apis/autoscaling/v2", "horizontalpodautoscalers", "horizontalpodautoscaler", true, false}
+	endpointSlices  = resource[*discoveryv1.EndpointSlice]{"/apis/discovery.k8s.io/v1", "endpointslices", "endpointslice", true, false}
+	classes         = resource[*storagev1.StorageClass]{storageAPI, "storageclasses", "storageclass", false, false}
+	csiDrivers      = resource[*storagev1.CSIDriver]{storageAPI, "csidrivers", "csidriver", false, false}
+	csiNodes        = resource[*storagev1.CSINode]{storageAPI, "csinodes", "csinode", false, false}
+	capacities      = resource[*storagev1.CSIStorageCapacity]{storageAPI, "csistoragecapacities", "csistoragecapacity", true, false}
+	validators      = resource[*admissionv1.ValidatingWebhookConfiguration]{admissionAPI, "validatingwebhookconfigurations", "validatingwebhookconfiguration", false, false}
+	mutators        = resource[*admissionv1.MutatingWebhookConfiguration]{admissionAPI, "mutatingwebhookconfigurations", "mutatingwebhookconfiguration", false, false}
+)
+
+func (r resource[T]) ref(object T) Ref { return r.named(object.GetNamespace(), object.GetName()) }
+
+func (r resource[T]) named(namespace, name string) Ref {
+	if !r.namespaced {
+		namespace = ""
+	}
+	return Ref{r.kind, namespace, name}
+}
+
+// An expert knows more about one kind than its conditions say.
+type expert struct {
+	resource schema.GroupResource
+	one      func(v *view, namespace, name string) (_ []Finding, exists bool)
+	all      func(v *view) []Finding
+}
+
+// experts has a line for each such kind. Owners come before what they own, so
+// that a survey shows each root under the object that its user made.
+func experts() []expert {
+	return []expert{
+		deployments.expert("apps", (*view).deployment),
+		statefulSets.expert("apps", (*view).statefulSet),
+		daemonSets.expert("apps", (*view).daemonSet),
+		cronJobs.expert("batch", (*view).cronJob),
+		jobs.expert("batch", (*view).job),
+		replicaSets.expert("apps", (*view).replicaSet),
+		controllers.expert("", (*view).replicationController),
+		pods.expert("", (*view).pod),
+		claims.expert("", (*view).claim),
+		services.expert("", (*view).service),
+		autoscalers.expert("autoscaling", (*view).autoscaler),
+		volumes.expert("", (*view).volume),
+		nodes.expert("", (*view).node),
+		namespaces.expert("", func(*view, *corev1.Namespace) []Finding { return nil }), // Only its deletion can go wrong.
+	}
+}
+
+func expertFor(resource schema.GroupResource) (expert, bool) {
+	for _, e := range experts() {
+		if e.resource == resource {
+			return e, true
+		}
+	}
+	return expert{}, false
+}
+
+func (r resource[T]) expert(group string, diagnose func(*view, T) []Finding) expert {
+	return expert{
+		resource: schema.GroupResource{Group: group, Resource: r.plural},
+		one: func(v *view, namespace, name string) ([]Finding, bool) {
+			object, _ := r.get(v, namespace, name)
+			var none T
+			if metav1.Object(object) == metav1.Object(none) {
+				return nil, false
+			}
+			return r.examine(v, object, diagnose), true
+		},
+		all: func(v *view) (found []Finding) {
+			if !r.namespaced && v.scope != "" {
+				return nil
+			}
+			for _, object := range r.list(v, v.scope, "").items {
+				if !superseded(object) {
+					found = append(found, r.examine(v, object, diagnose)...)
+				}
+			}
+			return found
+		},
+	}
+}
+
+// examine diagnoses an object, or its deletion if that has begun.
+func (r resource[T]) examine(v *view, object T, diagnose func(*view, T) []Finding) []Finding {
+	if object.GetDeletionTimestamp() != nil {
+		return v.deletion(r.ref(object), object)
+	}
+	return diagnose(v, object)
+}

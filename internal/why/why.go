@@ -1,0 +1,124 @@
+// Package why explains what is wrong with an object, down to the root cause. It is
+// a client of the API, and sees what its caller may see.
+//
+// All requests are made by view (view.go, others.go). The other files hold the
+// reasoning, one subject each, and text.go the wording of a Report.
+package why
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// A Question is about one object, or with no Name about all that is unhealthy.
+type Question struct {
+	// Kind is that of the object. With no Name it narrows the list, and may be nil.
+	Kind *meta.RESTMapping
+	Name string
+	// Namespace is ignored for a kind that has none. Empty means the whole cluster.
+	Namespace string
+	// Now is the time by which ages are judged.
+	Now time.Time
+}
+
+// Ask answers a question. It fails only if the server, or the object itself, cannot be seen.
+func Ask(ctx context.Context, api *rest.Config, q Question) (*Report, error) {
+	api = rest.CopyConfig(api)
+	api.WarningHandler = rest.NoWarnings{} // A survey lists deprecated kinds too.
+	client, err := kubernetes.NewForConfig(api)
+	if err != nil {
+		return nil, err
+	}
+	if q.Kind != nil && q.Kind.Scope.Name() == meta.RESTScopeNameRoot {
+		q.Namespace = ""
+	}
+	v := &view{
+		ctx: ctx, client: client, now: q.Now, survey: q.Name == "", scope: q.Namespace,
+		tables: map[query]any{}, following: map[Ref]bool{},
+	}
+	report := &Report{}
+	if v.survey {
+		report.Findings, err = v.everything(q.Kind)
+	} else {
+		k := kindOf(q.Kind)
+		report.Object = new(k.ref(q.Namespace, q.Name))
+		report.Findings, err = v.explain(k, *report.Object)
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if err != nil {
+		return nil, err
+	}
+	report.Healthy, report.Unseen = len(report.Findings) == 0, v.unseen
+	report.clean()
+	return report, nil
+}
+
+func kindOf(m *meta.RESTMapping) kind {
+	return kind{m.Resource, m.GroupVersionKind.Kind, m.Scope.Name() == meta.RESTScopeNameNamespace}
+}
+
+func (v *view) explain(k kind, ref Ref) ([]Finding, error) {
+	found, exists := v.object(k, ref.Namespace, ref.Name)
+	switch {
+	case !exists && len(v.unseen) > 0:
+		return nil, fmt.Errorf("cannot %s: %s", v.unseen[0].What, printable(v.unseen[0].Error))
+	case !exists && k.namespaced:
+		return nil, fmt.Errorf("there is no %s in the namespace %s", ref, ref.Namespace)
+	case !exists:
+		return nil, fmt.Errorf("there is no %s", ref)
+	}
+	found = fold(found)
+	// What costs a request or a pass over the cluster is left for the few that are shown first.
+	const elaborated = 5
+	for i := range found[:min(len(found), elaborated)] {
+		if f := &found[i]; f.Cause == Unschedulable {
+			v.nameNodes(f)
+		} else if f.logsFrom != nil {
+			for line := range strings.Lines(string(v.output(f.pod, f.logsFrom))) {
+				f.Output = append(f.Output, line)
+			}
+		}
+	}
+	return found, nil
+}
+
+// object diagnoses an object of any kind.
+func (v *view) object(k kind, namespace, name string) (_ []Finding, exists bool) {
+	if e, ok := expertFor(k.GroupResource()); ok {
+		return e.one(v, namespace, name)
+	}
+	for _, o := range v.outlines(k, namespace, name) {
+		return v.other(k, o), true
+	}
+	return nil, false
+}
+
+func (v *view) everything(only *meta.RESTMapping) ([]Finding, error) {
+	// Without this, a server that is down would pass for one with nothing to see.
+	if err := v.client.Discovery().RESTClient().Get().AbsPath("/api").Do(v.ctx).Error(); err != nil {
+		return nil, fmt.Errorf("cannot ask the server: %w", err)
+	}
+	var found []Finding
+	for _, e := range experts() {
+		if only == nil || only.Resource.GroupResource() == e.resource {
+			found = append(found, e.all(v)...)
+		}
+	}
+	for _, k := range v.kinds() {
+		_, known := expertFor(k.GroupResource())
+		if known || (!k.namespaced && v.scope != "") || (only != nil && only.Resource.GroupResource() != k.GroupResource()) {
+			continue
+		}
+		for _, o := range v.outlines(k, v.scope, "") {
+			found = append(found, v.other(k, o)...)
+		}
+	}
+	return fold(found), nil
+}
