@@ -27,6 +27,7 @@ import (
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/auth/authn"
 	"github.com/proa-project/proa/internal/auth/authz"
+	"github.com/proa-project/proa/internal/history"
 	"github.com/proa-project/proa/internal/join"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/store"
@@ -56,6 +57,9 @@ type Config struct {
 	Usage *usage.Collector
 	// Backup writes a copy of the cluster, with its keys.
 	Backup func(io.Writer) error
+	// History is nil if none is kept. OthersHistory asks any other servers for their part of one.
+	History       *history.History
+	OthersHistory func(ctx context.Context, path string, params url.Values) history.Answer
 	// Checks make up the server's health.
 	Checks []Check
 	Clock  clock.WithTicker
@@ -141,6 +145,9 @@ func (c *call) serve() (err error) {
 	handler, err := c.resolve()
 	if err != nil {
 		return err
+	}
+	if c.asksForHistory() {
+		handler = (*call).sendHistory
 	}
 	if c.route != nil && c.route.custom() != nil && c.format == (wire.Format{Encoding: wire.Protobuf}) {
 		c.format, unacceptable = wire.NegotiateText(c.r.Header.Get("Accept"))

@@ -44,6 +44,7 @@ func (f *serveFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&f.config.DisabledControllers, "disable-controllers", nil, "leave out the built-in controllers with these `NAMES`")
 	registerSecurity(cmd.Flags(), &f.config)
 	registerScaling(cmd.Flags(), &f.config)
+	registerHistory(cmd.Flags(), &f.config.History)
 }
 
 // A process is a control plane and the nodes that run beside it.

@@ -29,6 +29,7 @@ import (
 	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/custom"
 	"github.com/proa-project/proa/internal/election"
+	"github.com/proa-project/proa/internal/history"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/registry"
@@ -65,6 +66,8 @@ type Config struct {
 	Audit      AuditConfig
 	// EncryptionFile is the path of an EncryptionConfiguration. Empty encrypts nothing.
 	EncryptionFile string
+	// History bounds the record of changes in the data folder. The zero value keeps none.
+	History history.Limits
 	// KubeletCAFile verifies the nodes that are reached at their ports. Empty verifies none.
 	KubeletCAFile string
 	// DisabledControllers names the controllers to leave out. See controllers.Names.
@@ -92,6 +95,7 @@ type Cluster struct {
 	tokens     *authn.Tokens
 	store      *store.Store
 	disk       *pebbledisk.Disk // nil unless the store is in the data folder
+	history    *history.History // nil if none is kept
 	registry   *registry.Registry
 	system     *registry.Registry // the same without webhooks, for the cluster's own objects
 	webhooks   *webhook.Caller
@@ -181,6 +185,9 @@ func Start(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if err := c.open(served); err != nil {
 		return nil, err
 	}
+	if err := c.openHistory(); err != nil {
+		return nil, err
+	}
 	if err := c.openRegistry(served); err != nil {
 		return nil, err
 	}
@@ -246,7 +253,7 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 		return err
 	}
 	// No webhook is asked about these: it may be unable to answer until the cluster has started.
-	c.system = registry.New(c.store, served, admission.Default(), c.config.Clock)
+	c.system = c.recorded(registry.New(c.store, served, admission.Default(), c.config.Clock))
 	if err := c.bootstrap(); err != nil {
 		return err
 	}
@@ -255,7 +262,7 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 	}
 	policy := admission.Extended(c.webhooks, served.Kinds)
 	policy.Mutators = slices.Insert(policy.Mutators, 0, custom.KeepOutOfDeleted)
-	c.registry = registry.New(c.store, served, policy, c.config.Clock)
+	c.registry = c.recorded(registry.New(c.store, served, policy, c.config.Clock))
 	return nil
 }
 
@@ -301,6 +308,8 @@ func (c *Cluster) serveAPI(listener net.Listener) {
 		Dial:               c.config.Dial,
 		WebhooksMissingSAN: c.webhooks.MissingSAN,
 		Backup:             c.writeBackup,
+		History:            c.history,
+		OthersHistory:      c.othersHistory,
 		Checks: []apiserver.Check{
 			{Name: "etcd", Component: "etcd-0", Run: c.storeAlive}, // named as monitoring expects
 			{Name: "disk", ReadyOnly: true, Run: c.diskWritable},

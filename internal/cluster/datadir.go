@@ -23,6 +23,7 @@ const (
 	lockFile       = "lock"
 	kubeconfigFile = "kubeconfig"
 	pkiFolder      = "pki"
+	historyFolder  = "history"
 	storeFolder    = "store"
 	// etcdFile takes the place of the store and the keys.
 	etcdFile = "etcd-backed"
@@ -33,7 +34,7 @@ func KubeconfigPath(dataDir string) string { return filepath.Join(dataDir, kubec
 
 // DataEntries returns the names of all that a control plane makes in its data folder.
 func DataEntries() []string {
-	return []string{kubeconfigFile, storeFolder, etcdFile, pkiFolder, restoringFolder, formatFile, lockFile}
+	return []string{kubeconfigFile, storeFolder, historyFolder, etcdFile, pkiFolder, restoringFolder, formatFile, lockFile}
 }
 
 // IsDataDir reports whether a control plane has used a folder. One that cannot
@@ -119,7 +120,7 @@ func CheckDataDir(dir string) error {
 func LockPath(dataDir string) string { return filepath.Join(dataDir, lockFile) }
 
 func checkUnused(dir string) error {
-	for _, name := range []string{kubeconfigFile, storeFolder, pkiFolder} {
+	for _, name := range []string{kubeconfigFile, storeFolder, historyFolder, pkiFolder} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
 			return fmt.Errorf("%s has a %q that Proa did not make: choose another folder with --data-dir", dir, name)
 		}

@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+
+	"github.com/proa-project/proa/internal/history"
+	"github.com/proa-project/proa/internal/registry"
+)
+
+const (
+	// historyUser is who a server is when it asks another for its part of a history.
+	historyUser = "system:apiserver"
+	// historyPatience is how long it waits for that.
+	historyPatience = 10 * time.Second
+)
+
+// openHistory starts the history, if the cluster is to have one.
+func (c *Cluster) openHistory() error {
+	if c.config.DataDir == "" {
+		return nil
+	}
+	config := history.Config{
+		Dir: filepath.Join(c.config.DataDir, historyFolder), Limits: c.config.History,
+		Cipher: c.security.encryption, Clock: c.config.Clock, Log: c.config.Log,
+	}
+	if path := c.config.EncryptionFile; path != "" {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return fmt.Errorf("--encryption-provider-config: %w", err)
+		}
+		config.CipherID = fmt.Sprintf("%x\n", sha256.Sum256(text))
+	}
+	if c.history = history.Open(config); c.history != nil {
+		c.release = append(c.release, func() error { c.history.Close(); return nil })
+	}
+	return nil
+}
+
+// recorded returns a registry whose writes reach the history.
+func (c *Cluster) recorded(r *registry.Registry) *registry.Registry {
+	if c.history != nil {
+		r.Observe(c.history.Record)
+	}
+	return r
+}
+
+// othersHistory gathers what the other servers know of an object: each records only its own writes.
+func (c *Cluster) othersHistory(ctx context.Context, path string, params url.Values) (all history.Answer) {
+	if c.candidate == nil {
+		return all
+	}
+	ctx, cancel := context.WithTimeout(ctx, historyPatience)
+	defer cancel()
+	urls, _ := c.serverURLs()
+	urls = slices.DeleteFunc(slices.Clone(urls), func(url string) bool { return url == c.ownURL })
+	parts, failures := make([]history.Answer, len(urls)), make([]error, len(urls))
+	var asking sync.WaitGroup
+	for i, server := range urls {
+		asking.Go(func() { parts[i], failures[i] = c.askForHistory(ctx, server, path, params) })
+	}
+	asking.Wait()
+
+	covered := []string{c.ownURL}
+	for i, server := range urls {
+		if failures[i] != nil {
+			all.Notes = append(all.Notes, fmt.Sprintf("The writes made through %s are missing: %v.", server, failures[i]))
+			continue
+		}
+		all.Add(parts[i])
+		covered = append(covered, server)
+	}
+	all.Notes = append(all.Notes, "This covers the writes made through "+strings.Join(covered, ", ")+", and none of a server that is not running.")
+	return all
+}
+
+func (c *Cluster) askForHistory(ctx context.Context, server, path string, params url.Values) (answer history.Answer, err error) {
+	api, err := c.ClientConfig(historyUser, user.SystemPrivilegedGroup)
+	if err != nil {
+		return answer, err
+	}
+	api.Host, api.NegotiatedSerializer = server, scheme.Codecs.WithoutConversion()
+	// The library's own transport would be cached for good, one for each certificate.
+	secure, err := rest.TLSConfigFor(api)
+	if err != nil {
+		return answer, err
+	}
+	client, err := rest.UnversionedRESTClientForConfigAndClient(api, &http.Client{Transport: &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true}})
+	if err != nil {
+		return answer, err
+	}
+	request := client.Get().AbsPath(path)
+	for name := range params {
+		request.Param(name, params.Get(name))
+	}
+	return history.Fetch(ctx, request)
+}

@@ -1,0 +1,80 @@
+package history
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// A GET of an object with the parameter Param is answered with its history, and
+// so needs just the right that reads the object. The others are "true" or absent.
+const (
+	Param = "history"
+	// StatusParam asks for changes to the status too.
+	StatusParam = "status"
+	// LocalParam keeps one of several servers from asking the others.
+	LocalParam = "local"
+	// TenantParam leaves out former namespaces of the same name, even if the caller may see them.
+	TenantParam = "presentNamespace"
+)
+
+// AnswerKind tells an answer from the object, which other servers would send.
+const AnswerKind = "ObjectHistory"
+
+// Answer is the history of all objects that have had one name.
+type Answer struct {
+	Kind string `json:"kind"`
+	// Changes are in order, oldest first.
+	Changes []Change `json:"changes"`
+	// Notes say what may be missing.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Action is what a write did to its object.
+type Action string
+
+// The actions. Files hold them as they are spelled here.
+const (
+	Created Action = "created"
+	Updated Action = "updated"
+	// Marked is a deletion that a grace period or a finalizer holds back.
+	Marked  Action = "deleting"
+	Deleted Action = "deleted"
+)
+
+// Change is one write.
+type Change struct {
+	Time        time.Time `json:"time"`
+	Action      Action    `json:"action"`
+	User        string    `json:"user"`
+	Manager     string    `json:"manager,omitempty"`
+	Subresource string    `json:"subresource,omitempty"`
+	// UID tells apart the objects that have had the name.
+	UID string `json:"uid"`
+	// ResourceVersion is the one written, or for a deletion the last.
+	ResourceVersion int64   `json:"resourceVersion,string"`
+	Diff            []Field `json:"diff"`
+	// Unavailable says why the difference is not known.
+	Unavailable string `json:"unavailable,omitempty"`
+}
+
+// Field is a value that a write added, changed or removed.
+type Field struct {
+	Path string          `json:"path"`
+	Old  json.RawMessage `json:"old,omitempty"`
+	New  json.RawMessage `json:"new,omitempty"`
+}
+
+// Add takes in another part of the same history.
+func (a *Answer) Add(other Answer) {
+	a.Changes, a.Notes = append(a.Changes, other.Changes...), append(a.Notes, other.Notes...)
+	// Servers agree on revisions, though their clocks may not.
+	place := func(c Change) int64 {
+		if c.Action == Deleted {
+			return 2*c.ResourceVersion + 1
+		}
+		return 2 * c.ResourceVersion
+	}
+	slices.SortStableFunc(a.Changes, func(a, b Change) int { return cmp.Compare(place(a), place(b)) })
+}
