@@ -40,8 +40,11 @@ func limit(ctx context.Context, s *server, o options) ([]figure, error) {
 	if stop(); err != nil {
 		return nil, err
 	}
-	// The lists come before the check, whose own would have grown the heap.
-	before := s.usage().mib
+	// Heartbeats alone fill the room that the collector leaves, so the lists are held against a rest.
+	rest, err := s.meter(ctx, time.Second, func() error { return sleep(ctx, 2*o.rest) })
+	if err != nil {
+		return nil, err
+	}
 	lists, err := s.meter(ctx, 100*time.Millisecond, func() error { return each(ctx, 10, 10, s.drainPods) })
 	if err != nil {
 		return nil, err
@@ -54,7 +57,7 @@ func limit(ctx context.Context, s *server, o options) ([]figure, error) {
 		return nil, err
 	}
 	return append(c.figures(), millis("p99 of single calls", calls.percentile(99)),
-		mebibytes("added by ten lists", lists.mib-before), seconds("restart", restart)), s.checkPods(ctx, o)
+		mebibytes("peak memory at rest", rest.mib), mebibytes("added by ten lists", lists.mib-rest.mib), seconds("restart", restart)), s.checkPods(ctx, o)
 }
 
 // probe times the creation, reading and deletion of one object.

@@ -66,7 +66,7 @@ func main() {
 	flag.IntVar(&o.writers, "writers", 64, "how many requests to make at once")
 	flag.IntVar(&o.rate, "rate", 50, "churn: how many pods to replace in a second at most")
 	flag.DurationVar(&o.duration, "duration", time.Hour, "churn: how long")
-	flag.DurationVar(&o.rest, "rest", 30*time.Second, "idle: how long to let the server settle, and then to measure it")
+	flag.DurationVar(&o.rest, "rest", 30*time.Second, "idle: how long to let the server settle, and then to measure it; limit rests twice as long")
 	flag.DurationVar(&o.timeout, "timeout", time.Hour, "give up on a scenario after this long, beyond -duration for churn")
 	flag.Parse()
 	err := rig.Seal()

@@ -76,6 +76,9 @@ func (c *call) page(s *selection) (meta metav1.ListMeta, items []store.Object, e
 	meta.ResourceVersion = strconv.FormatInt(from.Revision, 10)
 	var remaining int64
 	counts := s.LabelSelector.Empty() && s.FieldSelector.Empty()
+	if counts && s.Limit <= 0 && c.info.Namespace == "" {
+		items = make([]store.Object, 0, table.Len()) // growing to it would take five times the room
+	}
 	for entry := range s.scan(table, store.Key{Namespace: from.Namespace, Name: from.Name}) {
 		if s.Limit <= 0 || int64(len(items)) < s.Limit {
 			items = append(items, entry.Object)

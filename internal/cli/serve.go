@@ -59,7 +59,6 @@ type process struct {
 // serve runs a control plane, with the nodes that addNodes starts, until a
 // signal comes or a part fails.
 func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *process) error) error {
-	tuneMemory()
 	signaled, stop := interruptible(cmd)
 	defer stop()
 	dir, err := f.dir.path()
@@ -73,12 +72,14 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 		return err
 	}
 	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
-	f.config.DataDir, f.config.Log, f.config.LocalClass = dir, p.log, true
+	f.config.DataDir, f.config.Log, f.config.LocalClass, f.config.OwnsProcess = dir, p.log, true, true
 	// The server outlasts the nodes, so that they do not see it fail.
 	p.cluster, err = cluster.Start(cmd.Context(), f.config)
 	if err != nil {
 		return err
 	}
+
+	tuneMemory() // only now, as collecting often would slow the loading of a large cluster
 
 	ctx, cancel := context.WithCancel(signaled)
 	defer cancel()

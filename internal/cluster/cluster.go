@@ -74,6 +74,8 @@ type Config struct {
 	DisabledControllers []string
 	// LocalClass gives the cluster, once, a default StorageClass of local folders.
 	LocalClass bool
+	// OwnsProcess says that all else in the process is more urgent than controllers.
+	OwnsProcess bool
 	// NoScheduler leaves pods unbound, for another scheduler to place.
 	NoScheduler bool
 	// SchedulerFile is the path of a KubeSchedulerConfiguration. Empty is the default profile.
@@ -263,6 +265,9 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 	policy := admission.Extended(c.webhooks, served.Kinds)
 	policy.Mutators = slices.Insert(policy.Mutators, 0, custom.KeepOutOfDeleted)
 	c.registry = c.recorded(registry.New(c.store, served, policy, c.config.Clock))
+	if c.config.OwnsProcess {
+		c.registry.YieldToProcess()
+	}
 	return nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -31,12 +30,7 @@ type directTransport struct {
 	user    user.Info
 }
 
-func (t directTransport) RoundTrip(r *http.Request) (_ *http.Response, err error) {
-	defer func() { // as an http.Server would
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the server panicked: %v\n%s", cause, debug.Stack())
-		}
-	}()
+func (t directTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.WithContext(authn.WithUser(r.Context(), t.user))
 	if r.RemoteAddr, r.RequestURI = "127.0.0.1:0", r.URL.RequestURI(); r.Body == nil {
 		r.Body = http.NoBody
@@ -49,7 +43,15 @@ func (t directTransport) RoundTrip(r *http.Request) (_ *http.Response, err error
 		}
 	}
 	w := &directResponse{Response: http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Request: r}}
-	t.cluster.server.Handler.ServeHTTP(w, r)
+	// A handler needs a large stack, which a caller that lives on would keep.
+	panicked := make(chan any)
+	go func() {
+		defer func() { panicked <- recover() }()
+		t.cluster.server.Handler.ServeHTTP(w, r)
+	}()
+	if cause := <-panicked; cause != nil {
+		return nil, fmt.Errorf("the server panicked: %v", cause)
+	}
 	w.Body, w.ContentLength = io.NopCloser(&w.body), int64(w.body.Len())
 	return &w.Response, nil
 }

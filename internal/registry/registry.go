@@ -30,8 +30,7 @@ type Registry struct {
 	// allocating serializes the writes to a kind that allocates. A guard keeps
 	// allocation correct; the lock only spares writers from retrying.
 	allocating map[*kinds.Kind]*sync.Mutex
-	// yielding holds a token while a goroutine has its turn in Yield.
-	yielding chan struct{}
+	turnstile  turnstile
 }
 
 // Catalog says which kinds are served at the moment. A *kinds.Set is one.
@@ -45,7 +44,7 @@ func New(s *store.Store, served Catalog, admission Admission, clock clock.Passiv
 		store: s, kinds: served, admission: admission, clock: clock,
 		ownership:  ownership.NewTracker(),
 		allocating: map[*kinds.Kind]*sync.Mutex{},
-		yielding:   make(chan struct{}, 1),
+		turnstile:  turnstile{turn: make(chan struct{}, 1)},
 	}
 	for _, kind := range served.Kinds().All() {
 		if kind.Allocate != nil {

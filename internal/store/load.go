@@ -21,14 +21,15 @@ func (s *Store) load(resource *Resource) (*Table, error) {
 		filling  sync.Mutex // guards table
 		decoders errgroup.Group
 		chunk    []Record
-		values   []byte // of the chunk's records
+		values   = scratch.Get().(*[]byte) // of the chunk's records
 	)
 	decoders.SetLimit(runtime.GOMAXPROCS(0))
 	flush := func() {
-		records := chunk
-		chunk, values = nil, nil
+		records, buffer := chunk, values
+		chunk, values = nil, scratch.Get().(*[]byte)
 		decoders.Go(func() error {
 			entries, err := s.decodeAll(resource, records)
+			scratch.Put(buffer)
 			filling.Lock()
 			defer filling.Unlock()
 			for _, entry := range entries {
@@ -39,12 +40,14 @@ func (s *Store) load(resource *Resource) (*Table, error) {
 		})
 	}
 	err := s.backend.Load(resource.backendPrefix(), func(record Record) error {
-		if len(values) > 0 && len(values)+len(record.Value) > loadChunk {
+		if len(chunk) > 0 && len(*values)+len(record.Value) > loadChunk {
 			flush()
-			values = make([]byte, 0, loadChunk)
 		}
-		values = append(values, record.Value...)
-		record.Value = values[len(values)-len(record.Value):]
+		if len(chunk) == 0 {
+			*values = (*values)[:0]
+		}
+		*values = append(*values, record.Value...)
+		record.Value = (*values)[len(*values)-len(record.Value):]
 		chunk = append(chunk, record)
 		return nil
 	})

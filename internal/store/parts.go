@@ -3,7 +3,9 @@ package store
 import (
 	"hash/maphash"
 	"reflect"
-	"sync"
+	"sync/atomic"
+
+	"k8s.io/utils/ptr"
 )
 
 const (
@@ -20,51 +22,46 @@ const (
 // but many objects get at about the same time: the conditions and resources in
 // the status of new pods, or a pod that many Services list.
 type parts struct {
-	mu     sync.Mutex // guards the fields below
-	slots  []part     // by hash, the newest taking the place of the last
-	misses int
+	slots  atomic.Pointer[[]slot] // by hash, a newer part taking the place of an older
+	misses atomic.Int64           // counted until the slots are as many as they get
+}
+
+type slot struct {
+	// seen is the hash of the last miss. A part is kept only once it was seen
+	// twice, as most that is new stays unique.
+	seen atomic.Uint64
+	kept atomic.Pointer[part]
 }
 
 type part struct {
-	hash  uint64
 	field *field
-	// These are set only once it was seen twice, as most that is new stays unique.
 	data  string
 	value reflect.Value
 }
 
 // recall returns the value that data decodes to, if that is known. Otherwise it
-// says whether to keep the value.
-func (p *parts) recall(f *field, data []byte) (value reflect.Value, keep bool) {
+// may return a slot to keep the value in.
+func (p *parts) recall(f *field, data []byte) (value reflect.Value, vacant *slot) {
 	if len(data) < minPartBytes || len(data) > maxPartBytes {
-		return value, false
+		return value, nil
 	}
-	hash := f.hash(data)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.misses >= missesPerSlot*len(p.slots) && len(p.slots) < maxPartSlots {
-		p.slots = make([]part, max(minPartSlots, 2*len(p.slots)))
+	hash, slots := maphash.Bytes(f.seed, data), ptr.Deref(p.slots.Load(), nil)
+	if slots != nil {
+		s := &slots[hash&uint64(len(slots)-1)]
+		if known := s.kept.Load(); known != nil && known.field == f && known.data == string(data) {
+			return known.value, nil
+		}
+		if s.seen.Swap(hash) == hash {
+			return value, s
+		}
 	}
-	slot := p.slot(hash)
-	switch {
-	case slot.hash != hash || slot.field != f:
-		*slot = part{hash: hash, field: f}
-		p.misses++
-		return value, false
-	case slot.data == string(data):
-		return slot.value, false
+	if len(slots) < maxPartSlots && p.misses.Add(1) > missesPerSlot*int64(len(slots)) {
+		p.slots.Store(new(make([]slot, max(minPartSlots, 2*len(slots)))))
 	}
-	return value, true
+	return value, nil
 }
 
 // keep copies value, so as not to hold on to the struct that it is a field of.
-func (p *parts) keep(f *field, data []byte, value reflect.Value) {
-	kept := part{hash: f.hash(data), field: f, data: string(data), value: reflect.ValueOf(value.Interface())}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	*p.slot(kept.hash) = kept
+func (s *slot) keep(f *field, data []byte, value reflect.Value) {
+	s.kept.Store(&part{field: f, data: string(data), value: reflect.ValueOf(value.Interface())})
 }
-
-func (p *parts) slot(hash uint64) *part { return &p.slots[hash&uint64(len(p.slots)-1)] }
-
-func (f *field) hash(data []byte) uint64 { return maphash.Bytes(f.seed, data) }

@@ -53,20 +53,21 @@ func (s *sharer) revise(v, donor reflect.Value, fields layout, was, now []byte) 
 func (s *sharer) reviseField(parent, donor reflect.Value, f *field, before, after run) (equal bool, err error) {
 	v, donor := parent.Field(f.index), donor.Field(f.index)
 	var (
-		known reflect.Value
-		keep  bool
+		known  reflect.Value
+		vacant *slot
 	)
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.String:
-		known, keep = s.parts.recall(f, after.data)
+		known, vacant = s.parts.recall(f, after.data)
 	}
 	if known.IsValid() {
 		v.Set(known)
 		// Two encodings can mean the same, as a map's value that is empty or left out.
-		return before.count == after.count && v.Kind() != reflect.String && reflect.DeepEqual(known.Interface(), donor.Interface()), nil
+		mayBeSame := before.count == after.count && len(before.data) != len(after.data) && v.Kind() != reflect.String
+		return mayBeSame && reflect.DeepEqual(known.Interface(), donor.Interface()), nil
 	}
-	if equal, err = s.decodeField(parent, donor, f, before, after); keep && err == nil {
-		s.parts.keep(f, after.data, v)
+	if equal, err = s.decodeField(parent, donor, f, before, after); vacant != nil && err == nil {
+		vacant.keep(f, after.data, v)
 	}
 	return equal, err
 }
