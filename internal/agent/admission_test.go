@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 )
 
@@ -29,7 +30,7 @@ func failedFor(reason string) func(*corev1.Pod) bool {
 func (f *fixture) patch(name, patch string, subresource ...string) {
 	f.t.Helper()
 	_, err := f.pods.Patch(f.t.Context(), name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
-	must(f.t, err)
+	must.Pass(f.t, err)
 }
 
 func TestAdmission(t *testing.T) {
@@ -47,13 +48,13 @@ func TestAdmission(t *testing.T) {
 	}
 
 	// The scheduler binds a replacement the moment that the API loses a pod.
-	must(t, f.pods.Delete(t.Context(), "first", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+	must.Pass(t, f.pods.Delete(t.Context(), "first", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	f.create("third", cpus(3))
 	f.await("third", ready)
 
 	// It also sees a new label before a simulated node does.
 	_, err := f.core.Nodes().Patch(t.Context(), nodeName, types.MergePatchType, []byte(`{"metadata":{"labels":{"rack":"a"}}}`), metav1.PatchOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	f.create("picky", cpus(0)+"nodeSelector: {rack: a}")
 	f.await("picky", ready)
 
@@ -141,7 +142,7 @@ func TestDevicesDrainAndEviction(t *testing.T) {
 	f.await("first", ready)
 	f.create("second", spec)
 	f.await("second", failedFor("UnexpectedAdmissionError"))
-	must(t, f.pods.Delete(t.Context(), "first", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+	must.Pass(t, f.pods.Delete(t.Context(), "first", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	f.create("third", spec)
 	third := f.await("third", ready)
 	if got := f.agent.Pods(); len(got) != 1 || got[0].UID != third.UID {

@@ -13,6 +13,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/testenv"
 )
@@ -61,7 +62,7 @@ containers:
 
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"password": "pw"}}
 	_, err := f.core.Secrets(namespace).Create(t.Context(), secret, metav1.CreateOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	pod := f.await("job", func(pod *corev1.Pod) bool { return inPhase(corev1.PodSucceeded)(pod) || inPhase(corev1.PodFailed)(pod) })
 	if got, want := f.logs("job"), "pw 10.244.0.2 10.96.0.1 pw pw shared\nnameserver 10.96.0.10\n10.244.0.2\ndefault"; got != want {
 		t.Errorf("the container printed %q, want %q", got, want)
@@ -80,7 +81,7 @@ func TestRunningContainer(t *testing.T) {
 	stop := f.run(agent.New)
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "site"}, Data: map[string]string{"index.html": "hello"}}
 	configMap, err := f.core.ConfigMaps(namespace).Create(t.Context(), configMap, metav1.CreateOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	notes := t.TempDir()
 	f.create("web", busybox(`
 hostNetwork: true
@@ -102,7 +103,7 @@ containers:
 	// The page goes, which the probe can see only through the volume.
 	configMap.Data = nil
 	_, err = f.core.ConfigMaps(namespace).Update(t.Context(), configMap, metav1.UpdateOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	after := f.await("web", func(pod *corev1.Pod) bool { return !ready(pod) }).Status.ContainerStatuses[0]
 	f.awaitEvent("Readiness probe failed: HTTP probe failed with statuscode: 404")
 	if after.ContainerID != before.ContainerID || after.RestartCount != 0 {
@@ -125,7 +126,7 @@ volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: token, ex
 containers: [{name: app, image: IMAGE, command: [sleep, "600"]}]`))
 	path := filepath.Join(f.config.Dir, "projected", string(f.await("app", ready).UID), "v", "token")
 	first, err := os.ReadFile(path)
-	must(t, err)
+	must.Pass(t, err)
 	clock.Step(9 * time.Minute)
 	f.eventually("a new token", func() bool {
 		token, err := os.ReadFile(path)

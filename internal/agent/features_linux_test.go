@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestStaticPod(t *testing.T) {
@@ -19,7 +20,7 @@ func TestStaticPod(t *testing.T) {
 	f.config.StaticPodDir = t.TempDir()
 	notes, path := t.TempDir(), filepath.Join(f.config.StaticPodDir, "web.yaml")
 	write := func(word string) {
-		must(t, os.WriteFile(path, []byte(busybox(`{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {
+		must.Pass(t, os.WriteFile(path, []byte(busybox(`{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {
 volumes: [{name: notes, hostPath: {path: `+notes+`}}],
 containers: [{name: app, image: IMAGE, volumeMounts: [{name: notes, mountPath: /notes}],
   command: [sh, -c, "trap 'echo stop >>/notes/log; exit' TERM; echo `+word+` | tee -a /notes/log; sleep 600 & wait"]}]}}`)), 0o600))
@@ -46,13 +47,13 @@ containers: [{name: app, image: IMAGE, volumeMounts: [{name: notes, mountPath: /
 	connected := f.config.Client
 	var err error
 	f.config.Client, err = agent.NewClient(&rest.Config{Host: "http://127.0.0.1:1"})
-	must(t, err)
+	must.Pass(t, err)
 	stop := f.run(agent.New)
 	awaitNotes("one\n")
 	stop()
 
 	// A broken file does not stop it, even across a restart.
-	must(t, os.WriteFile(path, []byte("kind: ["), 0o600))
+	must.Pass(t, os.WriteFile(path, []byte("kind: ["), 0o600))
 	f.config.Client = connected
 	f.run(agent.New)
 	first := awaitMirror(&corev1.Pod{})
@@ -64,14 +65,14 @@ containers: [{name: app, image: IMAGE, volumeMounts: [{name: notes, mountPath: /
 	}
 
 	// Neither does deleting its mirror.
-	must(t, f.pods.Delete(t.Context(), "web-n1", metav1.DeleteOptions{}))
+	must.Pass(t, f.pods.Delete(t.Context(), "web-n1", metav1.DeleteOptions{}))
 	second := awaitMirror(first)
 	awaitNotes("one\n")
 
 	write("two")
 	awaitMirror(second)
 	awaitNotes("one\nstop\ntwo\n")
-	must(t, os.Remove(path))
+	must.Pass(t, os.Remove(path))
 	awaitNotes("one\nstop\ntwo\nstop\n")
 	f.eventually("every trace to go", func() bool {
 		_, err := f.pods.Get(t.Context(), "web-n1", metav1.GetOptions{})
@@ -84,7 +85,7 @@ func TestEnvFiles(t *testing.T) {
 	f := newRealFixture(t)
 	f.run(agent.New)
 	outside := filepath.Join(t.TempDir(), "env")
-	must(t, os.WriteFile(outside, []byte("A='of the node'"), 0o600))
+	must.Pass(t, os.WriteFile(outside, []byte("A='of the node'"), 0o600))
 	spec := func(setup string) string {
 		return busybox(`
 restartPolicy: Never
@@ -122,7 +123,7 @@ containers: [{name: app, image: IMAGE, command: [sleep, "600"], resources: {limi
 		return pod.Status.ContainerStatuses[0].Resources.Limits.Memory().Value() == 64<<20
 	})
 	observed, err := f.config.Runtime.Pod(t.Context(), pod.UID)
-	if must(t, err); len(observed.Containers) != 1 || observed.Containers[0].Resources.MemoryLimitBytes != 64<<20 {
+	if must.Pass(t, err); len(observed.Containers) != 1 || observed.Containers[0].Resources.MemoryLimitBytes != 64<<20 {
 		t.Errorf("the runtime holds %+v", observed)
 	}
 

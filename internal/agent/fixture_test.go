@@ -21,6 +21,7 @@ import (
 
 	"github.com/proa-project/proa/internal/agent"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 const (
@@ -49,7 +50,7 @@ func newFixture(t *testing.T) *fixture {
 	cluster := clustertest.Start(t)
 	credentials, _ := cluster.As(t, "system:node:"+nodeName, user.NodesGroup)
 	client, err := agent.NewClient(credentials)
-	must(t, err)
+	must.Pass(t, err)
 	f := &fixture{Cluster: cluster, t: t, core: cluster.Client.CoreV1(), pods: cluster.Client.CoreV1().Pods(namespace), config: agent.Config{
 		NodeName: nodeName, Client: client, Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")},
 		Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
@@ -64,7 +65,7 @@ func newFixture(t *testing.T) *fixture {
 // run starts an agent, and returns the function that stops it.
 func (f *fixture) run(newAgent func(agent.Config) (*agent.Agent, error)) (stop func()) {
 	a, err := newAgent(f.config)
-	must(f.t, err)
+	must.Pass(f.t, err)
 	f.agent = a
 	unserve := f.ServeNode(nodeName, a.Handler())
 	ctx, cancel := context.WithCancel(f.t.Context())
@@ -73,7 +74,7 @@ func (f *fixture) run(newAgent func(agent.Config) (*agent.Agent, error)) (stop f
 	stop = sync.OnceFunc(func() {
 		cancel()
 		unserve()
-		must(f.t, <-done)
+		must.Pass(f.t, <-done)
 	})
 	f.t.Cleanup(stop)
 	return stop
@@ -83,10 +84,10 @@ func (f *fixture) run(newAgent func(agent.Config) (*agent.Agent, error)) (stop f
 func (f *fixture) create(name, spec string) {
 	f.t.Helper()
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	must(f.t, yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
+	must.Pass(f.t, yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
 	pod.Spec.NodeName = nodeName
 	_, err := f.pods.Create(f.t.Context(), pod, metav1.CreateOptions{})
-	must(f.t, err)
+	must.Pass(f.t, err)
 }
 
 func (f *fixture) eventually(what string, holds func() bool) {
@@ -103,7 +104,7 @@ func (f *fixture) await(name string, holds func(*corev1.Pod) bool) (pod *corev1.
 	f.eventually("pod "+name, func() bool {
 		var err error
 		pod, err = f.pods.Get(f.t.Context(), name, metav1.GetOptions{})
-		must(f.t, err)
+		must.Pass(f.t, err)
 		return holds(pod)
 	})
 	return pod
@@ -112,7 +113,7 @@ func (f *fixture) await(name string, holds func(*corev1.Pod) bool) (pod *corev1.
 // remove deletes a pod gracefully, which only the agent can complete.
 func (f *fixture) remove(name string) {
 	f.t.Helper()
-	must(f.t, f.pods.Delete(f.t.Context(), name, metav1.DeleteOptions{}))
+	must.Pass(f.t, f.pods.Delete(f.t.Context(), name, metav1.DeleteOptions{}))
 	f.eventually("the end of pod "+name, func() bool {
 		_, err := f.pods.Get(f.t.Context(), name, metav1.GetOptions{})
 		return apierrors.IsNotFound(err)
@@ -121,7 +122,7 @@ func (f *fixture) remove(name string) {
 
 func (f *fixture) events() string {
 	list, err := f.core.Events(namespace).List(f.t.Context(), metav1.ListOptions{})
-	must(f.t, err)
+	must.Pass(f.t, err)
 	var lines []string
 	for _, event := range list.Items {
 		lines = append(lines, event.Reason+": "+event.Message)
@@ -147,11 +148,4 @@ func ready(pod *corev1.Pod) bool {
 
 func inPhase(phase corev1.PodPhase) func(*corev1.Pod) bool {
 	return func(pod *corev1.Pod) bool { return pod.Status.Phase == phase }
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

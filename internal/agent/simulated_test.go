@@ -16,6 +16,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/proa-project/proa/internal/agent"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime/simulated"
 )
 
@@ -64,7 +65,7 @@ func TestHeartbeats(t *testing.T) {
 	}
 
 	_, err := f.core.Nodes().PatchStatus(t.Context(), nodeName, []byte(`{"status":{"conditions":[{"type":"Ready","status":"Unknown"}]}}`))
-	must(t, err)
+	must.Pass(t, err)
 	beat(time.Minute)
 	f.awaitNode()
 }
@@ -137,7 +138,7 @@ func TestRestartAdoptsAndRemoves(t *testing.T) {
 	f.await("replaced", ready)
 	stop()
 
-	must(t, f.pods.Delete(t.Context(), "replaced", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+	must.Pass(t, f.pods.Delete(t.Context(), "replaced", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	f.create("replaced", spec)
 	f.run(agent.NewSimulated)
 	want := []types.UID{before.UID, f.await("replaced", ready).UID}

@@ -9,14 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/proa-project/proa/internal/must"
+)
 
 type answer struct {
 	code   int
@@ -28,17 +23,17 @@ type answer struct {
 func send(t *testing.T, config *rest.Config, request, body string, headers ...string) answer {
 	t.Helper()
 	method, path, _ := strings.Cut(request, " ")
-	r := must(http.NewRequestWithContext(t.Context(), method, config.Host+path, strings.NewReader(body)))
+	r := must.Have(http.NewRequestWithContext(t.Context(), method, config.Host+path, strings.NewReader(body)))
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		r.Header.Add(name, value)
 	}
-	response, err := must(rest.HTTPClientFor(config)).Do(r)
+	response, err := must.Have(rest.HTTPClientFor(config)).Do(r)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
-	return answer{response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))}
+	return answer{response.StatusCode, response.Header, string(must.Have(io.ReadAll(response.Body)))}
 }
 
 func configMap(name string, labels map[string]string) *corev1.ConfigMap {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 // TestRequests runs in order against one server. A refused write must store nothing.
@@ -104,7 +105,7 @@ func eachEncoding(t *testing.T, test func(*testing.T, kubernetes.Interface, stri
 			config := rest.CopyConfig(c.Config)
 			config.ContentType, config.AcceptContentTypes, config.DisableCompression = contentType, contentType, false
 			client := kubernetes.NewForConfigOrDie(config)
-			must(client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{}))
+			must.Have(client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{}))
 			test(t, client, namespace)
 		})
 	}
@@ -116,7 +117,7 @@ func TestPagesAreConsistent(t *testing.T) {
 		create := func(name string) {
 			large := configMap(name, map[string]string{"set": "x"})
 			large.Data = map[string]string{"k": strings.Repeat("v", 100<<10)} // so that a page is compressed
-			must(maps.Create(t.Context(), large, metav1.CreateOptions{}))
+			must.Have(maps.Create(t.Context(), large, metav1.CreateOptions{}))
 		}
 		want := []string{"a", "b", "c", "d", "e"}
 		for _, name := range want {
@@ -124,7 +125,7 @@ func TestPagesAreConsistent(t *testing.T) {
 		}
 		var got []string
 		for options := (metav1.ListOptions{Limit: 2, LabelSelector: "set=x"}); ; {
-			page := must(maps.List(t.Context(), options))
+			page := must.Have(maps.List(t.Context(), options))
 			for _, item := range page.Items {
 				got = append(got, item.Name)
 			}
@@ -143,15 +144,15 @@ func TestPagesAreConsistent(t *testing.T) {
 func TestWatch(t *testing.T) {
 	eachEncoding(t, func(t *testing.T, client kubernetes.Interface, namespace string) {
 		maps, in := client.CoreV1().ConfigMaps(namespace), map[string]string{"set": "x"}
-		first := must(maps.Create(t.Context(), configMap("first", in), metav1.CreateOptions{}))
-		listing := must(maps.Watch(t.Context(), metav1.ListOptions{
+		first := must.Have(maps.Create(t.Context(), configMap("first", in), metav1.CreateOptions{}))
+		listing := must.Have(maps.Watch(t.Context(), metav1.ListOptions{
 			LabelSelector: "set=x", SendInitialEvents: new(true), AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
 		}))
-		must(maps.Create(t.Context(), configMap("second", nil), metav1.CreateOptions{}))
-		must(maps.Update(t.Context(), configMap("second", in), metav1.UpdateOptions{}))
-		must(maps.Update(t.Context(), configMap("second", map[string]string{"set": "x", "more": "y"}), metav1.UpdateOptions{}))
-		left := must(maps.Update(t.Context(), configMap("first", nil), metav1.UpdateOptions{}))
-		resumed := must(maps.Watch(t.Context(), metav1.ListOptions{LabelSelector: "set=x", ResourceVersion: first.ResourceVersion}))
+		must.Have(maps.Create(t.Context(), configMap("second", nil), metav1.CreateOptions{}))
+		must.Have(maps.Update(t.Context(), configMap("second", in), metav1.UpdateOptions{}))
+		must.Have(maps.Update(t.Context(), configMap("second", map[string]string{"set": "x", "more": "y"}), metav1.UpdateOptions{}))
+		left := must.Have(maps.Update(t.Context(), configMap("first", nil), metav1.UpdateOptions{}))
+		resumed := must.Have(maps.Watch(t.Context(), metav1.ListOptions{LabelSelector: "set=x", ResourceVersion: first.ResourceVersion}))
 
 		later := []string{"ADDED second", "MODIFIED second", "DELETED first " + left.ResourceVersion}
 		for w, want := range map[watch.Interface][]string{listing: append([]string{"ADDED first", "BOOKMARK true"}, later...), resumed: later} {
@@ -195,12 +196,12 @@ func TestDiscoveryAndOpenAPI(t *testing.T) {
 	}
 
 	root := openapi3.NewRoot(client.OpenAPIV3())
-	for _, version := range must(root.GroupVersions()) {
-		if spec := must(root.GVSpec(version)); len(spec.Paths.Paths) == 0 || len(spec.Components.Schemas) == 0 {
+	for _, version := range must.Have(root.GroupVersions()) {
+		if spec := must.Have(root.GVSpec(version)); len(spec.Paths.Paths) == 0 || len(spec.Components.Schemas) == 0 {
 			t.Errorf("the OpenAPI document of %s is empty", version)
 		}
 	}
-	if v2 := must(client.OpenAPISchema()); len(v2.GetDefinitions().GetAdditionalProperties()) < 100 {
+	if v2 := must.Have(client.OpenAPISchema()); len(v2.GetDefinitions().GetAdditionalProperties()) < 100 {
 		t.Error("OpenAPI v2 lacks definitions")
 	}
 }

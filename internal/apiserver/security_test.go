@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 // TestEveryRouteRefusesStrangers takes its table from discovery, so a new route is in it.
@@ -101,12 +102,12 @@ func expectCodes(t *testing.T, config *rest.Config, attempts ...attempt) {
 func TestRBAC(t *testing.T) {
 	c := clustertest.Start(t)
 	named := metav1.ObjectMeta{Name: "limited"}
-	must(c.Client.RbacV1().Roles("default").Create(t.Context(), &rbacv1.Role{ObjectMeta: named, Rules: []rbacv1.PolicyRule{
+	must.Have(c.Client.RbacV1().Roles("default").Create(t.Context(), &rbacv1.Role{ObjectMeta: named, Rules: []rbacv1.PolicyRule{
 		{Verbs: []string{"list", "patch"}, APIGroups: []string{""}, Resources: []string{"configmaps"}},
 		{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{"serviceaccounts", "pods/exec"}, ResourceNames: []string{"app"}},
 		{Verbs: []string{"create"}, APIGroups: []string{rbacv1.GroupName}, Resources: []string{"*"}},
 	}}, metav1.CreateOptions{}))
-	must(c.Client.RbacV1().RoleBindings("default").Create(t.Context(), &rbacv1.RoleBinding{
+	must.Have(c.Client.RbacV1().RoleBindings("default").Create(t.Context(), &rbacv1.RoleBinding{
 		ObjectMeta: named, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "limited"}, Subjects: []rbacv1.Subject{{Kind: "Group", Name: "team"}},
 	}, metav1.CreateOptions{}))
 
@@ -140,9 +141,9 @@ func TestNodesAreConfinedToTheirOwnPods(t *testing.T) {
 	for _, node := range []string{"mine", "theirs"} {
 		p := pod(node, node)
 		p.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: node}}
-		must(c.Client.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}))
-		must(c.Client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}))
-		must(c.Client.CoreV1().Pods("default").Create(t.Context(), p, metav1.CreateOptions{}))
+		must.Have(c.Client.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}))
+		must.Have(c.Client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{}))
+		must.Have(c.Client.CoreV1().Pods("default").Create(t.Context(), p, metav1.CreateOptions{}))
 	}
 	const core, leases = "/api/v1/namespaces/default/", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 	node, _ := c.As(t, "system:node:mine", "system:nodes")
@@ -177,13 +178,13 @@ func TestNodesAreConfinedToTheirOwnPods(t *testing.T) {
 func TestTokensLastAsLongAsWhatTheyAreBoundTo(t *testing.T) {
 	c := clustertest.Start(t)
 	accounts := c.Client.CoreV1().ServiceAccounts("default")
-	must(accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "app"}}, metav1.CreateOptions{}))
+	must.Have(accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "app"}}, metav1.CreateOptions{}))
 	holder := pod("holder", "")
 	holder.Spec.ServiceAccountName = "app"
-	must(c.Client.CoreV1().Pods("default").Create(t.Context(), holder, metav1.CreateOptions{}))
+	must.Have(c.Client.CoreV1().Pods("default").Create(t.Context(), holder, metav1.CreateOptions{}))
 	bearer := func(spec authenticationv1.TokenRequestSpec) *rest.Config {
 		config := rest.AnonymousClientConfig(c.Config)
-		config.BearerToken = must(accounts.CreateToken(t.Context(), "app", &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})).Status.Token
+		config.BearerToken = must.Have(accounts.CreateToken(t.Context(), "app", &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})).Status.Token
 		return config
 	}
 	plain := bearer(authenticationv1.TokenRequestSpec{})

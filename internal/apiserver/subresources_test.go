@@ -21,6 +21,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 // exchange is a request and a part of its answer.
@@ -68,8 +69,8 @@ func TestSecondForms(t *testing.T) {
 func TestReviews(t *testing.T) {
 	c := clustertest.Start(t)
 	accounts := c.Client.CoreV1().ServiceAccounts("default")
-	must(accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "app"}}, metav1.CreateOptions{}))
-	token := must(accounts.CreateToken(t.Context(), "app", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})).Status.Token
+	must.Have(accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "app"}}, metav1.CreateOptions{}))
+	token := must.Have(accounts.CreateToken(t.Context(), "app", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})).Status.Token
 	const authn, authz = "POST /apis/authentication.k8s.io/v1/", "POST /apis/authorization.k8s.io/v1/"
 	services := `"resourceAttributes":{"namespace":"default","verb":"list","resource":"services"}`
 	expectAnswers(t, c.Config,
@@ -181,9 +182,9 @@ func TestWebSockets(t *testing.T) {
 		"/api/v1/namespaces?watch=1&fieldSelector=metadata.name=default": `{"type":"ADDED","object":{"kind":"Namespace"`,
 		"/api/v1/namespaces/default/pods/web/log":                        "a line",
 	} {
-		config := must(websocket.NewConfig("wss"+strings.TrimPrefix(c.URL(), "https")+path, c.URL()))
-		config.TlsConfig = must(rest.TLSConfigFor(c.Config))
-		socket := must(config.DialContext(t.Context()))
+		config := must.Have(websocket.NewConfig("wss"+strings.TrimPrefix(c.URL(), "https")+path, c.URL()))
+		config.TlsConfig = must.Have(rest.TLSConfigFor(c.Config))
+		socket := must.Have(config.DialContext(t.Context()))
 		var message string
 		for message == "" && websocket.Message.Receive(socket, &message) == nil { // a log starts with an empty one
 			continue

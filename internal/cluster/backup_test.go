@@ -19,6 +19,7 @@ import (
 	"github.com/proa-project/proa/internal/backup"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/etcd"
 	"github.com/proa-project/proa/internal/testenv"
@@ -33,7 +34,7 @@ const (
 
 func encryptionFile(t *testing.T) string {
 	path := filepath.Join(t.TempDir(), "encryption.yaml")
-	succeed(t, os.WriteFile(path, []byte(`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration,
+	must.Pass(t, os.WriteFile(path, []byte(`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration,
 resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]}`), 0o600))
 	return path
 }
@@ -41,7 +42,7 @@ resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: one, secr
 func fetch(t *testing.T, client kubernetes.Interface, path string) string {
 	t.Helper()
 	body, err := client.Discovery().RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(t.Context())
-	succeed(t, err)
+	must.Pass(t, err)
 	return string(body)
 }
 
@@ -61,43 +62,43 @@ func restoreTo(ctx context.Context, file string, target cluster.Config) error {
 func move(t *testing.T, from *clustertest.Cluster, target cluster.Config) *clustertest.Cluster {
 	ctx, file := t.Context(), filepath.Join(t.TempDir(), "backup")
 	secrets := from.Client.CoreV1().Secrets("default")
-	saved := must(secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "s"}, StringData: map[string]string{"a": "hunter2"}}, metav1.CreateOptions{}))
-	if summary := must(cluster.SaveBackup(ctx, from.Config, file)); summary.Encrypted == 0 || summary.PlainSecrets > 0 || must(os.Stat(file)).Mode() != 0o600 {
+	saved := must.Have(secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "s"}, StringData: map[string]string{"a": "hunter2"}}, metav1.CreateOptions{}))
+	if summary := must.Have(cluster.SaveBackup(ctx, from.Config, file)); summary.Encrypted == 0 || summary.PlainSecrets > 0 || must.Have(os.Stat(file)).Mode() != 0o600 {
 		t.Errorf("the backup is not protected: %+v", summary)
 	}
-	for _, record := range must(backup.ReadFile(file)).Records {
+	for _, record := range must.Have(backup.ReadFile(file)).Records {
 		if bytes.Contains(record.Value, []byte("hunter2")) {
 			t.Errorf("%s is in the clear", record.Key)
 		}
 	}
 	later := saved.DeepCopy()
 	later.Data["a"] = []byte("too late")
-	later = must(secrets.Update(ctx, later, metav1.UpdateOptions{}))
+	later = must.Have(secrets.Update(ctx, later, metav1.UpdateOptions{}))
 
 	wantError(t, restoreTo(ctx, file, cluster.Config{DataDir: target.DataDir, Etcd: target.Etcd}), "--encryption-provider-config")
-	succeed(t, restoreTo(ctx, file, target))
+	must.Pass(t, restoreTo(ctx, file, target))
 	wantError(t, restoreTo(ctx, file, target), "not empty")
 	to := clustertest.StartWith(t, target)
 
 	old := rest.CopyConfig(from.Config) // the keys came along
 	old.Host = to.URL()
 	secrets = kubernetes.NewForConfigOrDie(old).CoreV1().Secrets("default")
-	got := must(secrets.Get(ctx, saved.Name, metav1.GetOptions{}))
-	if must(strconv.Atoi(got.ResourceVersion)) <= must(strconv.Atoi(later.ResourceVersion)) {
+	got := must.Have(secrets.Get(ctx, saved.Name, metav1.GetOptions{}))
+	if must.Have(strconv.Atoi(got.ResourceVersion)) <= must.Have(strconv.Atoi(later.ResourceVersion)) {
 		t.Errorf("the revision went from %s to %s", later.ResourceVersion, got.ResourceVersion)
 	}
 	if saved.ResourceVersion = got.ResourceVersion; got.String() != saved.String() {
 		t.Errorf("the Secret changed:\n%v\n%v", saved, got)
 	}
-	stale := must(secrets.Watch(ctx, metav1.ListOptions{ResourceVersion: later.ResourceVersion}))
+	stale := must.Have(secrets.Watch(ctx, metav1.ListOptions{ResourceVersion: later.ResourceVersion}))
 	defer stale.Stop()
 	if event := <-stale.ResultChan(); !apierrors.IsResourceExpired(apierrors.FromObject(event.Object)) {
 		t.Errorf("an old watch got %v", event)
 	}
-	fresh := must(secrets.Watch(ctx, metav1.ListOptions{ResourceVersion: must(secrets.List(ctx, metav1.ListOptions{})).ResourceVersion}))
+	fresh := must.Have(secrets.Watch(ctx, metav1.ListOptions{ResourceVersion: must.Have(secrets.List(ctx, metav1.ListOptions{})).ResourceVersion}))
 	defer fresh.Stop()
 	got.Data["b"] = []byte("new")
-	got = must(secrets.Update(ctx, got, metav1.UpdateOptions{}))
+	got = must.Have(secrets.Update(ctx, got, metav1.UpdateOptions{}))
 	if event, _ := (<-fresh.ResultChan()).Object.(*corev1.Secret); event.String() != got.String() {
 		t.Errorf("a new watch got %v, want %v", event, got)
 	}
@@ -115,11 +116,11 @@ func TestRestoreIntoEtcdAndBack(t *testing.T) {
 	shared := cluster.Config{EncryptionFile: keys, Etcd: cluster.EtcdConfig{Token: "a secret of the test", Config: etcd.Config{Servers: []string{testenv.StartEtcd(t, 1)[0].URL}}}}
 
 	// A restore that fails halfway, at an object that is too large, leaves nothing that starts.
-	client := must(shared.Etcd.Open(t.Context()))
+	client := must.Have(shared.Etcd.Open(t.Context()))
 	wantError(t, client.Restore(t.Context(), []store.Record{
 		{Key: "/registry/configmaps/default/left", Value: []byte("over")}, {Key: "/registry/configmaps/default/large", Value: make([]byte, 1600<<10)},
 	}, nil, 0), "default/large")
-	succeed(t, client.Close())
+	must.Pass(t, client.Close())
 	_, err := cluster.Start(t.Context(), shared)
 	wantError(t, err, "proa restore")
 
@@ -129,26 +130,26 @@ func TestRestoreIntoEtcdAndBack(t *testing.T) {
 
 func TestOnlyAdministratorsTakeBackups(t *testing.T) {
 	c, dir := clustertest.Start(t), t.TempDir()
-	must(c.Client.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
+	must.Have(c.Client.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "bound"},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "bound"}},
 	}, metav1.CreateOptions{}))
 	for _, name := range []string{"nobody", "bound"} {
-		if _, err := cluster.SaveBackup(t.Context(), must(c.ClientConfig(name)), filepath.Join(dir, name)); !apierrors.IsForbidden(err) {
+		if _, err := cluster.SaveBackup(t.Context(), must.Have(c.ClientConfig(name)), filepath.Join(dir, name)); !apierrors.IsForbidden(err) {
 			t.Errorf("%s got %v", name, err)
 		}
 	}
-	if left := must(os.ReadDir(dir)); len(left) > 0 {
+	if left := must.Have(os.ReadDir(dir)); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
 }
 
 func TestRefusedAndInterruptedRestores(t *testing.T) {
 	target, half := cluster.Config{DataDir: filepath.Join(t.TempDir(), "new")}, filepath.Join(t.TempDir(), "half")
-	succeed(t, os.WriteFile(half, must(os.ReadFile(backupFixture))[:2000], 0o600))
+	must.Pass(t, os.WriteFile(half, must.Have(os.ReadFile(backupFixture))[:2000], 0o600))
 	wantError(t, restoreTo(t.Context(), half, target), "cut short")
 	wantError(t, restoreTo(t.Context(), backupFixture, cluster.Config{DataDir: filepath.Dir(half)}), "not empty")
-	if _, err := os.Stat(target.DataDir); err == nil || len(must(os.ReadDir(filepath.Dir(half)))) != 1 {
+	if _, err := os.Stat(target.DataDir); err == nil || len(must.Have(os.ReadDir(filepath.Dir(half)))) != 1 {
 		t.Error("a refused restore changed its target")
 	}
 
@@ -158,7 +159,7 @@ func TestRefusedAndInterruptedRestores(t *testing.T) {
 	_, err := cluster.Start(t.Context(), target)
 	wantError(t, err, "proa restore")
 
-	succeed(t, restoreTo(t.Context(), backupFixture, target))
+	must.Pass(t, restoreTo(t.Context(), backupFixture, target))
 	c := clustertest.StartWith(t, target)
 	for path, want := range map[string]string{
 		widgetPath + "/w":                                  `"size":3`,

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/clock"
 
@@ -25,68 +24,18 @@ import (
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/controllers"
 	"github.com/proa-project/proa/internal/controllers/apiservices"
-	"github.com/proa-project/proa/internal/controllers/control"
-	"github.com/proa-project/proa/internal/controllers/loadbalancer"
 	"github.com/proa-project/proa/internal/custom"
 	"github.com/proa-project/proa/internal/election"
 	"github.com/proa-project/proa/internal/history"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/registry"
-	"github.com/proa-project/proa/internal/scheduler"
-	"github.com/proa-project/proa/internal/scheduler/placement"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/etcd"
 	"github.com/proa-project/proa/internal/store/pebbledisk"
 	"github.com/proa-project/proa/internal/tunnel"
 	"github.com/proa-project/proa/internal/webhook"
 )
-
-// Config describes a control plane.
-type Config struct {
-	// DataDir is where the cluster is kept. Empty keeps it in memory.
-	DataDir string
-	// StoreFS is the file system of the data folder's database. Nil is the machine's.
-	StoreFS vfs.FS
-	// Etcd keeps the cluster there instead, shared with other servers.
-	Etcd EtcdConfig
-	// Listen is a host and port. Empty picks a free port on loopback.
-	Listen string
-	// Advertise is the address at which nodes and pods reach the server. The
-	// default follows from Listen.
-	Advertise netip.Addr
-	// Names are further host names and addresses for the server's certificate.
-	Names     []string
-	Addresses Addresses
-	// ExternalCloud is documented on join.Settings.
-	ExternalCloud bool
-	// MaxStreams is how many requests one HTTP/2 connection may have in flight. Zero is the default.
-	MaxStreams uint16
-	OIDC       authn.OIDCConfig
-	Audit      AuditConfig
-	// EncryptionFile is the path of an EncryptionConfiguration. Empty encrypts nothing.
-	EncryptionFile string
-	// History bounds the record of changes in the data folder. The zero value keeps none.
-	History history.Limits
-	// KubeletCAFile verifies the nodes that are reached at their ports. Empty verifies none.
-	KubeletCAFile string
-	// DisabledControllers names the controllers to leave out. See controllers.Names.
-	DisabledControllers []string
-	// LocalClass gives the cluster, once, a default StorageClass of local folders.
-	LocalClass bool
-	// OwnsProcess says that all else in the process is more urgent than controllers.
-	OwnsProcess bool
-	// NoScheduler leaves pods unbound, for another scheduler to place.
-	NoScheduler bool
-	// SchedulerFile is the path of a KubeSchedulerConfiguration. Empty is the default profile.
-	SchedulerFile string
-	Scaling       Scaling
-	// Dial connects to an address on the pod network. Nil uses the tunnel of
-	// the node that has the address, or else dials directly.
-	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
-	Log   *slog.Logger     // nil for silence
-	Clock clock.WithTicker // nil for the real one
-}
 
 // Cluster is a running control plane.
 type Cluster struct {
@@ -269,35 +218,6 @@ func (c *Cluster) openRegistry(builtin *kinds.Set) error {
 		c.registry.YieldToProcess()
 	}
 	return nil
-}
-
-// runControllers runs the controllers and the scheduler until ctx ends.
-func (c *Cluster) runControllers(ctx context.Context, profiles []placement.Profile) error {
-	parts, ctx := errgroup.WithContext(ctx)
-	parts.Go(func() error {
-		return controllers.Run(ctx, controllers.Config{
-			Registry: c.registry, Clock: c.config.Clock, Log: c.config.Log,
-			RootCA:       c.authority.CertificatePEM(),
-			Sign:         c.authority.Sign,
-			IssueToken:   c.tokens.IssueForSecret,
-			Disabled:     c.config.DisabledControllers,
-			DialNode:     c.dialNode,
-			LocalClass:   c.config.LocalClass,
-			ClusterCIDRs: c.config.Addresses.Pods,
-			LoadBalancer: loadbalancer.Config{CloudProvider: c.config.ExternalCloud, APIPort: c.address.Port()},
-			Autoscaling:  c.podAutoscaling(),
-			Extra: func() []control.Runnable {
-				return slices.Concat(apiservices.New(c.apiServices), c.nodeAutoscaling(profiles), []control.Runnable{c.systemObjects()})
-			},
-		})
-	})
-	if c.config.NoScheduler {
-		return parts.Wait()
-	}
-	parts.Go(func() error {
-		return scheduler.Run(ctx, scheduler.Config{Registry: c.registry, Profiles: profiles, Clock: c.config.Clock, Log: c.config.Log})
-	})
-	return parts.Wait()
 }
 
 func (c *Cluster) serveAPI(listener net.Listener) {

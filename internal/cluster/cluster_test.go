@@ -17,40 +17,34 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func TestRestart(t *testing.T) {
 	config := cluster.Config{DataDir: t.TempDir()}
 	first := clustertest.StartWith(t, config)
-	if mode := must(os.Stat(first.Kubeconfig())).Mode(); mode != 0o600 {
+	if mode := must.Have(os.Stat(first.Kubeconfig())).Mode(); mode != 0o600 {
 		t.Errorf("the kubeconfig has mode %v", mode)
 	}
-	admin := must(clientcmd.BuildConfigFromFlags("", first.Kubeconfig()))
+	admin := must.Have(clientcmd.BuildConfigFromFlags("", first.Kubeconfig()))
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
-	created := must(first.Client.CoreV1().Services("default").Create(t.Context(), service, metav1.CreateOptions{}))
+	created := must.Have(first.Client.CoreV1().Services("default").Create(t.Context(), service, metav1.CreateOptions{}))
 	if err := first.Close(); err != nil {
 		t.Fatal(err)
 	}
 
 	admin.Host = clustertest.StartWith(t, config).URL() // the old credentials still hold
 	services := kubernetes.NewForConfigOrDie(admin).CoreV1().Services("default")
-	if got := must(services.Get(t.Context(), "web", metav1.GetOptions{})); got.String() != created.String() {
+	if got := must.Have(services.Get(t.Context(), "web", metav1.GetOptions{})); got.String() != created.String() {
 		t.Errorf("the Service changed:\n%v\n%v", created, got)
 	}
 	service.Name, service.Spec.ClusterIP = "thief", created.Spec.ClusterIP
 	if _, err := services.Create(t.Context(), service, metav1.CreateOptions{}); !apierrors.IsInvalid(err) {
 		t.Errorf("asking for an address that is taken returned %v", err)
 	}
-	old := must(services.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "1"}))
+	old := must.Have(services.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "1"}))
 	defer old.Stop()
 	if event := <-old.ResultChan(); !apierrors.IsResourceExpired(apierrors.FromObject(event.Object)) {
 		t.Errorf("a watch from before the restart got %v", event)
@@ -70,7 +64,7 @@ func TestRefusedStarts(t *testing.T) {
 	newer := holding("format", "999\n")
 	for want, config := range map[string]cluster.Config{
 		"in use by another Proa": {DataDir: busy},
-		"is taken":               {Listen: must(url.Parse(running.URL())).Host},
+		"is taken":               {Listen: must.Have(url.Parse(running.URL())).Host},
 		"give --listen":          {Listen: "no port"},
 		"upgrade Proa":           {DataDir: newer},
 		"did not make":           {DataDir: holding("kubeconfig", "someone's")},
@@ -79,14 +73,14 @@ func TestRefusedStarts(t *testing.T) {
 			t.Errorf("got %v, want one line with %q", err, want)
 		}
 	}
-	if entries := must(os.ReadDir(newer)); len(entries) != 1 {
+	if entries := must.Have(os.ReadDir(newer)); len(entries) != 1 {
 		t.Errorf("a folder of a newer format was touched: %v", entries)
 	}
 }
 
 func TestSystemObjectsComeBack(t *testing.T) {
 	services := clustertest.Start(t).Client.CoreV1().Services("default")
-	events := must(services.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"}))
+	events := must.Have(services.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"}))
 	defer events.Stop()
 	if err := services.Delete(t.Context(), "kubernetes", metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
@@ -100,7 +94,7 @@ func TestSystemObjectsComeBack(t *testing.T) {
 
 // TestEveryFormatOpens reads data folders that releases wrote. They are never rewritten.
 func TestEveryFormatOpens(t *testing.T) {
-	folders := must(filepath.Glob("testdata/format-*"))
+	folders := must.Have(filepath.Glob("testdata/format-*"))
 	if len(folders) == 0 {
 		t.Fatal("there is no data folder to open")
 	}

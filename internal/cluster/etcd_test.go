@@ -20,11 +20,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/proa-project/proa/internal/auth/pki"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
 	"github.com/proa-project/proa/internal/election"
+	"github.com/proa-project/proa/internal/history"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/testenv"
 )
@@ -57,6 +60,7 @@ func TestSeveralServers(t *testing.T) {
 		{"resources": ["secrets"], "providers": [{"aesgcm": {"keys": [{"name": "one", "secret": "MDEyMzQ1Njc4OWFiY2RlZg=="}]}}]}]}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	config.History = history.Limits{MaxAge: time.Hour, MaxSize: 1 << 20}
 	servers := make([]*clustertest.Cluster, 3)
 	sideBySide(len(servers), func(i int) {
 		config := config
@@ -86,11 +90,11 @@ func TestSeveralServers(t *testing.T) {
 		_, user := b.As(t, "ann")
 		bindings := a.Client.RbacV1().ClusterRoleBindings()
 		for range 20 {
-			must(bindings.Create(ctx, &rbacv1.ClusterRoleBinding{
+			must.Have(bindings.Create(ctx, &rbacv1.ClusterRoleBinding{
 				ObjectMeta: named("ann"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}},
 			}, create))
-			must(user.CoreV1().Pods("").List(ctx, metav1.ListOptions{}))
-			must(0, bindings.Delete(ctx, "ann", metav1.DeleteOptions{}))
+			must.Have(user.CoreV1().Pods("").List(ctx, metav1.ListOptions{}))
+			must.Have(0, bindings.Delete(ctx, "ann", metav1.DeleteOptions{}))
 			if _, err := user.CoreV1().Pods("").List(ctx, metav1.ListOptions{ResourceVersion: "0"}); !apierrors.IsForbidden(err) {
 				t.Fatalf("a revoked right got %v", err)
 			}
@@ -102,7 +106,7 @@ func TestSeveralServers(t *testing.T) {
 		sideBySide(len(services), func(i int) {
 			client := servers[i%3].Client.CoreV1().Services("default")
 			spec := corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}}}
-			services[i] = must(client.Create(ctx, &corev1.Service{ObjectMeta: named("any-%d", i), Spec: spec}, create))
+			services[i] = must.Have(client.Create(ctx, &corev1.Service{ObjectMeta: named("any-%d", i), Spec: spec}, create))
 			if i < len(fixed) {
 				spec.ClusterIP, spec.Ports[0].NodePort = "10.96.0.7", 30007
 				_, fixed[i] = client.Create(ctx, &corev1.Service{ObjectMeta: named("fixed-%d", i), Spec: spec}, create)
@@ -118,8 +122,8 @@ func TestSeveralServers(t *testing.T) {
 	})
 
 	t.Run("quota", func(t *testing.T) {
-		must(a.Client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named("tight")}, create))
-		must(b.Client.CoreV1().ResourceQuotas("tight").Create(ctx, &corev1.ResourceQuota{
+		must.Have(a.Client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named("tight")}, create))
+		must.Have(b.Client.CoreV1().ResourceQuotas("tight").Create(ctx, &corev1.ResourceQuota{
 			ObjectMeta: named("five"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourceSecrets: resource.MustParse("5")}},
 		}, create))
 		results := make([]error, 30)
@@ -135,7 +139,7 @@ func TestSeveralServers(t *testing.T) {
 		post := func(s *clustertest.Cluster, path, body string) error {
 			return s.Client.Discovery().RESTClient().Post().AbsPath(path).SetHeader("Content-Type", "application/json").Body([]byte(body)).Do(ctx).Error()
 		}
-		must(0, post(a, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+		must.Have(0, post(a, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
 			"metadata": {"name": "widgets.example.test"}, "spec": {"group": "example.test", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
 			"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`))
 		const path = "/apis/example.test/v1/widgets"
@@ -143,22 +147,45 @@ func TestSeveralServers(t *testing.T) {
 			return post(b, path, `{"apiVersion": "example.test/v1", "kind": "Widget", "metadata": {"name": "w"}}`) == nil
 		})
 		for _, s := range servers {
-			must(s.Client.Discovery().RESTClient().Get().AbsPath(path, "w").DoRaw(ctx))
+			must.Have(s.Client.Discovery().RESTClient().Get().AbsPath(path, "w").DoRaw(ctx))
 		}
 	})
 
 	t.Run("at rest", func(t *testing.T) {
-		must(a.Client.CoreV1().Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: named("s"), StringData: map[string]string{"k": "swordfish"}}, create))
-		if got := must(b.Client.CoreV1().Secrets("default").Get(ctx, "s", metav1.GetOptions{})); string(got.Data["k"]) != "swordfish" {
+		must.Have(a.Client.CoreV1().Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: named("s"), StringData: map[string]string{"k": "swordfish"}}, create))
+		if got := must.Have(b.Client.CoreV1().Secrets("default").Get(ctx, "s", metav1.GetOptions{})); string(got.Data["k"]) != "swordfish" {
 			t.Errorf("the other server read %q", got.Data)
 		}
-		raw := must(config.Etcd.Open(ctx))
+		raw := must.Have(config.Etcd.Open(ctx))
 		defer raw.Close()
-		stored := map[string]string{"keys": string(must(raw.Keys(ctx)))}
-		must(raw.Load(ctx, func(r store.Record) error { stored[r.Key] = string(r.Value); return nil }))
+		stored := map[string]string{"keys": string(must.Have(raw.Keys(ctx)))}
+		must.Have(raw.Load(ctx, func(r store.Record) error { stored[r.Key] = string(r.Value); return nil }))
 		if secret := stored["/registry/secrets/default/s"]; !strings.HasPrefix(secret, "k8s:enc:aesgcm:v1:one:") || strings.Contains(secret, "swordfish") || strings.Contains(stored["keys"], "PRIVATE") {
 			t.Errorf("etcd holds %q and %q", secret, stored["keys"])
 		}
+	})
+
+	t.Run("history", func(t *testing.T) {
+		api := func(s *clustertest.Cluster) typedcorev1.ConfigMapInterface {
+			return s.Client.CoreV1().ConfigMaps("default")
+		}
+		object := must.Have(api(a).Create(ctx, &corev1.ConfigMap{ObjectMeta: named("shared")}, create))
+		object.Data = map[string]string{"by": "b"}
+		must.Have(api(b).Update(ctx, object, metav1.UpdateOptions{}))
+		must.Pass(t, api(a).Delete(ctx, object.Name, metav1.DeleteOptions{}))
+		ask := func(resource, name string) (told []string) {
+			request := servers[2].Client.CoreV1().RESTClient().Get().Namespace("default").Resource(resource).Name(name)
+			for _, change := range must.Have(history.Fetch(ctx, request)).Changes {
+				told = append(told, fmt.Sprint(change.Action, " by ", change.User))
+			}
+			return told
+		}
+		eventually(t, "a third server tells of the others' writes, in order", func() bool {
+			return slices.Equal(ask("configmaps", "shared"), []string{"created by admin", "updated by admin", "deleted by admin"})
+		})
+		eventually(t, "it tells of a controller's write", func() bool {
+			return slices.Equal(ask("serviceaccounts", "default"), []string{"created by system:serviceaccount:kube-system:service-account-controller"})
+		})
 	})
 
 	t.Run("size", func(t *testing.T) {
@@ -171,7 +198,7 @@ func TestSeveralServers(t *testing.T) {
 	})
 
 	t.Run("local node", func(t *testing.T) {
-		must(a.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: named("inside")}, create))
+		must.Have(a.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: named("inside")}, create))
 		defer a.ServeNode("inside", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "here") }))()
 		for _, s := range servers {
 			eventually(t, "the node is reached", func() bool {
@@ -185,13 +212,13 @@ func TestSeveralServers(t *testing.T) {
 		last := servers[2].Client
 		counts := func(n int) func() bool {
 			return func() bool {
-				return len(must(last.DiscoveryV1().EndpointSlices("default").List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=kubernetes"})).Items) == n
+				return len(must.Have(last.DiscoveryV1().EndpointSlices("default").List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=kubernetes"})).Items) == n
 			}
 		}
 		eventually(t, "each server's port has a slice", counts(3))
-		must(0, errors.Join(a.Close(), b.Close()))
+		must.Have(0, errors.Join(a.Close(), b.Close()))
 		eventually(t, "only the live server is listed", counts(1))
-		leases := must(last.CoordinationV1().Leases("kube-system").List(ctx, metav1.ListOptions{})).Items
+		leases := must.Have(last.CoordinationV1().Leases("kube-system").List(ctx, metav1.ListOptions{})).Items
 		if len(leases) != 2 || leases[0].Name != election.LeaderLease || *leases[0].Spec.HolderIdentity != *leases[1].Spec.HolderIdentity {
 			t.Errorf("the leases are %v", leases)
 		}
@@ -206,7 +233,7 @@ func TestAServerWithoutEtcd(t *testing.T) {
 	member, ctx := testenv.StartEtcd(t, 1)[0], t.Context()
 	client := clustertest.StartWith(t, clustertest.OnEtcd(t, member.URL)).Client
 	get := func(path string) error { return client.Discovery().RESTClient().Get().AbsPath(path).Do(ctx).Error() }
-	watch := must(client.CoreV1().Secrets("default").Watch(ctx, metav1.ListOptions{}))
+	watch := must.Have(client.CoreV1().Secrets("default").Watch(ctx, metav1.ListOptions{}))
 	if _, err := client.CoreV1().Secrets("default").Watch(ctx, metav1.ListOptions{ResourceVersion: "999999"}); !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
 		t.Errorf("a watch from another history got %v", err)
 	}
@@ -221,18 +248,18 @@ func TestAServerWithoutEtcd(t *testing.T) {
 	if get("/readyz") == nil {
 		t.Error("the server is ready")
 	}
-	must(client.CoreV1().Namespaces().Get(ctx, "default", metav1.GetOptions{ResourceVersion: "0"}))
+	must.Have(client.CoreV1().Namespaces().Get(ctx, "default", metav1.GetOptions{ResourceVersion: "0"}))
 
 	member.Start()
 	eventually(t, "the server is ready", func() bool { return get("/readyz") == nil })
-	must(client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named("after")}, metav1.CreateOptions{}))
+	must.Have(client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named("after")}, metav1.CreateOptions{}))
 	eventually(t, "the controllers work", func() bool { return get("/api/v1/namespaces/after/serviceaccounts/default") == nil })
 }
 
 func TestEtcdHidesNoLocalStore(t *testing.T) {
 	config := clustertest.OnEtcd(t, "http://"+testenv.FreeAddress(t))
 	config.DataDir = t.TempDir()
-	must(0, clustertest.StartWith(t, cluster.Config{DataDir: config.DataDir}).Close())
+	must.Have(0, clustertest.StartWith(t, cluster.Config{DataDir: config.DataDir}).Close())
 	if _, err := cluster.Start(t.Context(), config); err == nil || !strings.Contains(err.Error(), "would hide") {
 		t.Errorf("got %v", err)
 	}

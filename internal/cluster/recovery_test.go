@@ -20,27 +20,21 @@ import (
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
 	"github.com/proa-project/proa/internal/controllers/pods"
+	"github.com/proa-project/proa/internal/must"
 )
-
-func succeed(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // runStatefulPods runs a simulated node, and a StatefulSet for it.
 func runStatefulPods(t *testing.T, c *clustertest.Cluster, nodeClock clock.WithTickerAndDelayedExecution, replicas int32) {
 	credentials, _ := c.As(t, "system:node:node", user.NodesGroup)
 	client, err := agent.NewClient(credentials)
-	succeed(t, err)
+	must.Pass(t, err)
 	node, err := agent.NewSimulated(agent.Config{
 		NodeName: "node", Client: client, Clock: nodeClock, Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Log: slog.New(slog.DiscardHandler),
 	})
-	succeed(t, err)
+	must.Pass(t, err)
 	done := make(chan error)
 	go func() { done <- node.Run(t.Context()) }()
-	t.Cleanup(func() { succeed(t, <-done) })
+	t.Cleanup(func() { must.Pass(t, <-done) })
 
 	labels := map[string]string{"app": "web"}
 	_, err = c.Client.AppsV1().StatefulSets(metav1.NamespaceDefault).Create(t.Context(), &appsv1.StatefulSet{
@@ -53,7 +47,7 @@ func runStatefulPods(t *testing.T, c *clustertest.Cluster, nodeClock clock.WithT
 			},
 		},
 	}, metav1.CreateOptions{})
-	succeed(t, err)
+	must.Pass(t, err)
 }
 
 // awaitReadyPods returns the pods that are ready once there are so many. It calls tick before each look.
@@ -92,9 +86,9 @@ func TestPodsAreReadyAgainAfterALapsedLease(t *testing.T) {
 
 	// The agent still follows its pods and soon corrects them, so only a watch is sure to see the lapse.
 	watcher, err := c.Client.CoreV1().Pods(before.Namespace).Watch(t.Context(), metav1.ListOptions{ResourceVersion: before.ResourceVersion})
-	succeed(t, err)
+	must.Pass(t, err)
 	defer watcher.Stop()
-	succeed(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+	must.Pass(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		select {
 		case event := <-watcher.ResultChan():
 			pod, ok := event.Object.(*corev1.Pod)
@@ -104,7 +98,7 @@ func TestPodsAreReadyAgainAfterALapsedLease(t *testing.T) {
 			return false, nil
 		}
 	}))
-	succeed(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+	must.Pass(t, wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		together()
 		node, err := c.Client.CoreV1().Nodes().Get(ctx, "node", metav1.GetOptions{})
 		return err == nil && len(node.Spec.Taints) == 0, err
@@ -127,11 +121,11 @@ func TestWaitingForReplacedPodsReturns(t *testing.T) {
 
 	deleted := awaitReadyPods(t, c, replicas, func() {})
 	for _, pod := range deleted {
-		succeed(t, api.Delete(ctx, pod.Name, metav1.DeleteOptions{}))
+		must.Pass(t, api.Delete(ctx, pod.Name, metav1.DeleteOptions{}))
 	}
 	awaitDeletion := func(pod corev1.Pod, since string) {
 		watcher, err := api.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name, ResourceVersion: since})
-		succeed(t, err)
+		must.Pass(t, err)
 		defer watcher.Stop()
 		for event := range watcher.ResultChan() {
 			if seen, ok := event.Object.(*corev1.Pod); ok && event.Type == watch.Deleted && seen.UID == pod.UID {
@@ -142,7 +136,7 @@ func TestWaitingForReplacedPodsReturns(t *testing.T) {
 	}
 	for _, pod := range deleted {
 		list, err := api.List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name})
-		succeed(t, err)
+		must.Pass(t, err)
 		if len(list.Items) == 1 && list.Items[0].UID == pod.UID {
 			awaitDeletion(pod, list.ResourceVersion)
 		}

@@ -28,28 +28,29 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 )
 
 // snapshotOf returns an etcd snapshot with these changes. One without a value is a deletion.
 func snapshotOf(t *testing.T, changes []*mvccpb.KeyValue) string {
 	path := filepath.Join(t.TempDir(), "snapshot.db")
-	db := must(bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true}))
-	succeed(t, db.Update(func(tx *bbolt.Tx) error {
-		bucket := must(tx.CreateBucket([]byte("key")))
+	db := must.Have(bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true}))
+	must.Pass(t, db.Update(func(tx *bbolt.Tx) error {
+		bucket := must.Have(tx.CreateBucket([]byte("key")))
 		for i, change := range changes {
 			position := append(binary.BigEndian.AppendUint64(nil, uint64(i+2)), "_\x00\x00\x00\x00\x00\x00\x00\x00"...)
 			if change.Value == nil {
 				position = append(position, 't')
 			}
-			succeed(t, bucket.Put(position, must(proto.Marshal(change))))
+			must.Pass(t, bucket.Put(position, must.Have(proto.Marshal(change))))
 		}
 		return nil
 	}))
-	succeed(t, db.Close())
-	data := must(os.ReadFile(path))
+	must.Pass(t, db.Close())
+	data := must.Have(os.ReadFile(path))
 	hash := sha256.Sum256(data)
-	succeed(t, os.WriteFile(path, append(data, hash[:]...), 0o600))
+	must.Pass(t, os.WriteFile(path, append(data, hash[:]...), 0o600))
 	return path
 }
 
@@ -61,7 +62,7 @@ func upstreamChanges() []*mvccpb.KeyValue {
 		return &mvccpb.KeyValue{Key: []byte("/registry/" + key), Value: []byte(text)}
 	}
 	put := func(key, apiVersion, kind string, object store.Message) *mvccpb.KeyValue {
-		return text(key, string(must(store.EncodeProtobuf(schema.FromAPIVersionAndKind(apiVersion, kind), object))))
+		return text(key, string(must.Have(store.EncodeProtobuf(schema.FromAPIVersionAndKind(apiVersion, kind), object))))
 	}
 	web := func(replicas int32) *mvccpb.KeyValue {
 		labels := map[string]string{"app": "web"}
@@ -71,8 +72,8 @@ func upstreamChanges() []*mvccpb.KeyValue {
 		}})
 	}
 	secret := put("secrets/default/pw", "v1", "Secret", &corev1.Secret{ObjectMeta: meta("pw"), Data: map[string][]byte{"a": []byte("b")}})
-	gcm := must(aesvalue.NewGCMTransformer(must(aes.NewCipher([]byte(aesKey)))))
-	secret.Value = append([]byte("k8s:enc:aesgcm:v1:one:"), must(gcm.TransformToStorage(context.Background(), secret.Value, value.DefaultContext(secret.Key)))...)
+	gcm := must.Have(aesvalue.NewGCMTransformer(must.Have(aes.NewCipher([]byte(aesKey)))))
+	secret.Value = append([]byte("k8s:enc:aesgcm:v1:one:"), must.Have(gcm.TransformToStorage(context.Background(), secret.Value, value.DefaultContext(secret.Key)))...)
 	event := put("events/default/e", "v1", "Event", &corev1.Event{ObjectMeta: meta("e")})
 	event.Lease = 7
 	token := &corev1.Secret{ObjectMeta: meta("token"), Type: corev1.SecretTypeServiceAccountToken, Data: map[string][]byte{"token": []byte("old")}}
@@ -111,7 +112,7 @@ func TestRestoreUpstreamSnapshot(t *testing.T) {
 	wantError(t, err, "PodSecurityPolicy of policy/v1beta1")
 	wantError(t, err, "Ingress of networking.k8s.io/v1beta1")
 	config.DropUnreadable = true
-	restored := must(cluster.Restore(t.Context(), config))
+	restored := must.Have(cluster.Restore(t.Context(), config))
 	if !restored.NewKeys || restored.Tokens != 1 || len(restored.Unreadable) != 2 || !slices.Equal(restored.Skipped, []string{"masterleases", "ranges"}) {
 		t.Errorf("the report is wrong: %v %v %v %v", restored.NewKeys, restored.Tokens, restored.Unreadable, restored.Skipped)
 	}
@@ -133,7 +134,7 @@ func TestRestoreUpstreamSnapshot(t *testing.T) {
 	if _, err := c.Client.CoreV1().ConfigMaps("default").Get(t.Context(), "gone", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		t.Errorf("a deleted object is back: %v", err)
 	}
-	tokens := must(c.Client.CoreV1().Secrets("default").Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=token", TimeoutSeconds: new(int64(60))}))
+	tokens := must.Have(c.Client.CoreV1().Secrets("default").Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=token", TimeoutSeconds: new(int64(60))}))
 	defer tokens.Stop()
 	for event := range tokens.ResultChan() {
 		if token := event.Object.(*corev1.Secret).Data["token"]; len(token) > len("old") {
@@ -144,7 +145,7 @@ func TestRestoreUpstreamSnapshot(t *testing.T) {
 }
 
 func TestBadSnapshotsAreRefused(t *testing.T) {
-	good := must(os.ReadFile(snapshotOf(t, upstreamChanges())))
+	good := must.Have(os.ReadFile(snapshotOf(t, upstreamChanges())))
 	database, flipped := good[:len(good)-sha256.Size], slices.Clone(good)
 	flipped[len(good)/2] ^= 1
 	hollow := slices.Clone(database)
@@ -155,12 +156,12 @@ func TestBadSnapshotsAreRefused(t *testing.T) {
 		"etcdctl snapshot save": database,
 		"checksum":              flipped,
 		"database is damaged":   append(hollow, hash[:]...),
-		"no Kubernetes cluster": must(os.ReadFile(snapshotOf(t, []*mvccpb.KeyValue{{Key: []byte("a"), Value: []byte("b")}}))),
+		"no Kubernetes cluster": must.Have(os.ReadFile(snapshotOf(t, []*mvccpb.KeyValue{{Key: []byte("a"), Value: []byte("b")}}))),
 	} {
 		file, dir := filepath.Join(t.TempDir(), "file"), t.TempDir()
-		succeed(t, os.WriteFile(file, data, 0o600))
+		must.Pass(t, os.WriteFile(file, data, 0o600))
 		wantError(t, restoreTo(t.Context(), file, cluster.Config{DataDir: dir}), want)
-		if left := must(os.ReadDir(dir)); len(left) > 0 {
+		if left := must.Have(os.ReadDir(dir)); len(left) > 0 {
 			t.Errorf("%s: %v is left", want, left)
 		}
 	}

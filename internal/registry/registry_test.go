@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/registry"
 	"github.com/proa-project/proa/internal/registry/registrytest"
 	"github.com/proa-project/proa/internal/store"
@@ -43,13 +44,6 @@ func newFixture(t *testing.T, admission registry.Admission) *fixture {
 
 func (f *fixture) request(object store.Object, manager string) registry.Request {
 	return registry.Request{Kind: f.Kinds().Of(object), Key: store.KeyOf(object), Manager: manager}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func newPod(node string, finalizers ...string) *corev1.Pod {
@@ -73,7 +67,7 @@ spec:
 
 func (f *fixture) apply(ctx context.Context, manager, text string, force bool) (store.Object, error) {
 	configuration := &unstructured.Unstructured{}
-	if err := configuration.UnmarshalJSON(must(yaml.YAMLToJSON([]byte(text)))); err != nil {
+	if err := configuration.UnmarshalJSON(must.Have(yaml.YAMLToJSON([]byte(text)))); err != nil {
 		return nil, err
 	}
 	target := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web"}}
@@ -83,22 +77,22 @@ func (f *fixture) apply(ctx context.Context, manager, text string, force bool) (
 
 func TestApplyingTwiceChangesNothing(t *testing.T) {
 	f := newFixture(t, registry.Admission{})
-	first := must(f.apply(t.Context(), "a", deployment, false))
+	first := must.Have(f.apply(t.Context(), "a", deployment, false))
 	// The library stamps the real time, so only an older stored one shows a new stamp.
-	first = must(registry.Update(t.Context(), f.client, first, func(o store.Object) { o.GetManagedFields()[0].Time.Time = time.Unix(1000, 0) }))
-	if second := must(f.apply(t.Context(), "a", deployment, false)); second != first {
+	first = must.Have(registry.Update(t.Context(), f.client, first, func(o store.Object) { o.GetManagedFields()[0].Time.Time = time.Unix(1000, 0) }))
+	if second := must.Have(f.apply(t.Context(), "a", deployment, false)); second != first {
 		t.Errorf("the second apply wrote:\n%s", cmp.Diff(first, second))
 	}
 }
 
 func TestApplyConflicts(t *testing.T) {
 	f := newFixture(t, registry.Admission{})
-	stored := must(f.apply(t.Context(), "a", deployment, false)).(*appsv1.Deployment)
-	must(registry.Update(t.Context(), f.client, stored, func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(5)) }))
+	stored := must.Have(f.apply(t.Context(), "a", deployment, false)).(*appsv1.Deployment)
+	must.Have(registry.Update(t.Context(), f.client, stored, func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(5)) }))
 	if _, err := f.apply(t.Context(), "a", deployment, false); !apierrors.IsConflict(err) || !strings.Contains(err.Error(), ".spec.replicas") {
 		t.Errorf("applying over another manager's field returned %v", err)
 	}
-	forced := must(f.apply(t.Context(), "a", deployment, true)).(*appsv1.Deployment)
+	forced := must.Have(f.apply(t.Context(), "a", deployment, true)).(*appsv1.Deployment)
 	if *forced.Spec.Replicas != 2 || forced.Generation != 3 || len(forced.ManagedFields) != 1 {
 		t.Errorf("after a forced apply: %d replicas, generation %d, %d managers", *forced.Spec.Replicas, forced.Generation, len(forced.ManagedFields))
 	}
@@ -112,8 +106,8 @@ func TestRefusedAndDryWritesStoreNothing(t *testing.T) {
 		}
 		return nil
 	}}})
-	stored := must(registry.Create(t.Context(), f.client, newPod("")))
-	fresh := must(registry.Update(t.Context(), f.client, stored, func(p *corev1.Pod) { p.Labels = map[string]string{"a": "b"} }))
+	stored := must.Have(registry.Create(t.Context(), f.client, newPod("")))
+	fresh := must.Have(registry.Update(t.Context(), f.client, stored, func(p *corev1.Pod) { p.Labels = map[string]string{"a": "b"} }))
 	revision := f.Store().Snapshot().Revision()
 
 	update := func(from *corev1.Pod, change func(*corev1.Pod)) error {
@@ -146,7 +140,7 @@ func TestRefusedAndDryWritesStoreNothing(t *testing.T) {
 
 func TestGracefulDeletion(t *testing.T) {
 	f := newFixture(t, registry.Admission{})
-	pod := must(registry.Create(t.Context(), f.client, newPod("node")))
+	pod := must.Have(registry.Create(t.Context(), f.client, newPod("node")))
 	start := f.clock.Now()
 	for _, step := range []struct {
 		asked *int64
@@ -165,7 +159,7 @@ func TestGracefulDeletion(t *testing.T) {
 
 func TestDeletedTwiceInTheForegroundGoesWithItsLastFinalizer(t *testing.T) {
 	f := newFixture(t, registry.Admission{})
-	pod := must(registry.Create(t.Context(), f.client, newPod("", "example.test/hold")))
+	pod := must.Have(registry.Create(t.Context(), f.client, newPod("", "example.test/hold")))
 	stored := func() *corev1.Pod { return store.Get[*corev1.Pod](f.Store().Snapshot(), store.KeyOf(pod)) }
 	for range 2 {
 		if err := f.client.Delete(t.Context(), pod, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}); err != nil {
@@ -176,7 +170,7 @@ func TestDeletedTwiceInTheForegroundGoesWithItsLastFinalizer(t *testing.T) {
 		if got := stored().Finalizers; !slices.Equal(got, want) {
 			t.Fatalf("the finalizers are %q, not %q", got, want)
 		}
-		must(registry.Update(t.Context(), f.client, stored(), func(p *corev1.Pod) { p.Finalizers = p.Finalizers[1:] }))
+		must.Have(registry.Update(t.Context(), f.client, stored(), func(p *corev1.Pod) { p.Finalizers = p.Finalizers[1:] }))
 	}
 	if stored() != nil {
 		t.Error("the pod is still there")
@@ -210,16 +204,16 @@ func TestStrategicMergeAgreesWithLibrary(t *testing.T) {
 		from := vary(newPod(""))
 		stored := vary(from)
 		before := stored.DeepCopy()
-		patch := must(strategicpatch.CreateTwoWayMergePatch(must(json.Marshal(from)), must(json.Marshal(vary(from))), from))
+		patch := must.Have(strategicpatch.CreateTwoWayMergePatch(must.Have(json.Marshal(from)), must.Have(json.Marshal(vary(from))), from))
 
 		want := new(corev1.Pod)
-		if err := json.Unmarshal(must(strategicpatch.StrategicMergePatch(must(json.Marshal(stored)), patch, from)), want); err != nil {
+		if err := json.Unmarshal(must.Have(strategicpatch.StrategicMergePatch(must.Have(json.Marshal(stored)), patch, from)), want); err != nil {
 			t.Fatal(err)
 		}
 		// Escapes in the names of fields send a patch through maps.
 		escaped := strings.NewReplacer(`"m`, `"\u006d`, `"s`, `"\u0073`).Replace(string(patch))
 		for _, patch := range [][]byte{patch, []byte(escaped)} {
-			got := must(registry.Patch{Type: types.StrategicMergePatchType, Data: patch}.ApplyTo(stored))
+			got := must.Have(registry.Patch{Type: types.StrategicMergePatchType, Data: patch}.ApplyTo(stored))
 			if !equality.Semantic.DeepEqual(got, want) || !equality.Semantic.DeepEqual(stored, before) {
 				t.Fatalf("seed %d, patch %s:\n%s", seed, patch, cmp.Diff(want, got))
 			}
@@ -254,8 +248,8 @@ func FuzzPatch(f *testing.F) {
 func TestDeletionSucceedsWhoeverFinishesIt(t *testing.T) {
 	f := newFixture(t, registry.Admission{})
 	for range 200 {
-		pod := must(registry.Create(t.Context(), f.client, newPod("")))
-		watcher := must(f.Store().Watch(f.Kinds().Of(pod).Storage, store.Route{}, f.Store().Snapshot().Revision()))
+		pod := must.Have(registry.Create(t.Context(), f.client, newPod("")))
+		watcher := must.Have(f.Store().Watch(f.Kinds().Of(pod).Storage, store.Route{}, f.Store().Snapshot().Revision()))
 		var node sync.WaitGroup
 		node.Go(func() {
 			defer watcher.Stop()

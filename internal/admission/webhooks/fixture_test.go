@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 type (
@@ -70,7 +71,7 @@ func mutateWith(t *testing.T, c *clustertest.Cluster, name string, h registratio
 			ObjectSelector: h.ObjectSelector, Rules: h.Rules, ReinvocationPolicy: ptr.To(registrationv1.IfNeededReinvocationPolicy),
 		}},
 	}, metav1.CreateOptions{})
-	must(t, err)
+	must.Pass(t, err)
 }
 
 func patching(patch string) response {
@@ -82,13 +83,6 @@ func refusing(*request) response { return response{Result: &metav1.Status{Messag
 func createConfigMap(t *testing.T, c *clustertest.Cluster, meta metav1.ObjectMeta) error {
 	_, err := c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{})
 	return err
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func failsWith(t *testing.T, err error, text string) {

@@ -9,12 +9,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func send(t *testing.T, request *rest.Request, path, manifest string) (string, error) {
 	t.Helper()
 	body, err := yaml.YAMLToJSON([]byte(manifest))
-	must(t, err)
+	must.Pass(t, err)
 	result := request.AbsPath(path).SetHeader("Accept", "application/json").Body(body).Do(t.Context())
 	raw, _ := result.Raw()
 	return string(raw), result.Error()
@@ -30,7 +31,7 @@ func TestEquivalentVersionsOfACustomResourceAreMutatedAndPruned(t *testing.T) {
 	const schema = `served: true, schema: {openAPIV3Schema: {type: object, properties: {size: {type: integer}}}}`
 	_, err := post(t, c, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{metadata: {name: things.example.com}, spec: {group: example.com,
   scope: Cluster, names: {plural: things, kind: Thing}, versions: [{name: v1, storage: true, `+schema+`}, {name: v2, `+schema+`}, {name: v3, `+schema+`}]}}`)
-	must(t, err)
+	must.Pass(t, err)
 	hook := serve(t, "CREATE", func(r *request) response {
 		if r.Kind.Version != "v2" || r.RequestKind.Version != "v3" || !strings.Contains(string(r.Object.Raw), `"apiVersion":"example.com/v2"`) {
 			t.Errorf("got %s as %v, for %v", r.Object.Raw, r.Kind, r.RequestKind)
@@ -52,7 +53,7 @@ func TestScalesAndControllersAreReviewed(t *testing.T) {
 		creators <- r.UserInfo.Username
 		return response{Allowed: true}
 	})
-	must(t, validateWith(t, c, pods))
+	must.Pass(t, validateWith(t, c, pods))
 	scale := serve(t, "UPDATE", func(r *request) response {
 		if !strings.Contains(string(r.Object.Raw), `"kind":"Scale"`) {
 			t.Errorf("got %s", r.Object.Raw)
@@ -65,7 +66,7 @@ func TestScalesAndControllersAreReviewed(t *testing.T) {
 	const sets = "/apis/apps/v1/namespaces/default/replicasets"
 	_, err := post(t, c, sets, `{metadata: {name: a}, spec: {replicas: 0, selector: {matchLabels: {watched: "yes"}},
   template: {metadata: {labels: {watched: "yes"}}, spec: {containers: [{name: c, image: c}]}}}}`)
-	must(t, err)
+	must.Pass(t, err)
 	got, err := send(t, c.Client.CoreV1().RESTClient().Patch(types.MergePatchType), sets+"/a/scale", `{spec: {replicas: 5}}`)
 	if !strings.Contains(got, `"spec":{"replicas":1}`) {
 		t.Fatalf("got %s, %v", got, err)

@@ -30,32 +30,33 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 )
 
 func TestRefusalsFollowSelectorsAndConditions(t *testing.T) {
 	c := clustertest.Start(t)
 	hook := serve(t, "*", refusing)
 	hook.MatchConditions = []registrationv1.MatchCondition{{Name: "c", Expression: "object.metadata.name != 'spared' && request.namespace == 'default'"}}
-	must(t, validateWith(t, c, hook))
+	must.Pass(t, validateWith(t, c, hook))
 	failsWith(t, createConfigMap(t, c, named("a")), `admission webhook "hook.example.com" denied the request: no`)
-	must(t, createConfigMap(t, c, named("spared")))
-	must(t, createConfigMap(t, c, metav1.ObjectMeta{Name: "unlabelled"}))
+	must.Pass(t, createConfigMap(t, c, named("spared")))
+	must.Pass(t, createConfigMap(t, c, metav1.ObjectMeta{Name: "unlabelled"}))
 
 	hook.MatchConditions[0].Expression = "... ["
 	failsWith(t, validateWith(t, c, hook), "compilation failed")
 	hook.MatchConditions = nil
-	must(t, validateWith(t, c, hook))
-	must(t, validateWith(t, c, hook)) // no webhook guards the configurations
+	must.Pass(t, validateWith(t, c, hook))
+	must.Pass(t, validateWith(t, c, hook)) // no webhook guards the configurations
 }
 
 func TestTimeOutsFollowTheFailurePolicy(t *testing.T) {
 	c := clustertest.Start(t)
 	hook := serve(t, "CREATE", func(*request) response { <-t.Context().Done(); return response{} })
 	hook.TimeoutSeconds, hook.FailurePolicy = ptr.To[int32](1), ptr.To(registrationv1.Ignore)
-	must(t, validateWith(t, c, hook))
-	must(t, createConfigMap(t, c, named("a")))
+	must.Pass(t, validateWith(t, c, hook))
+	must.Pass(t, createConfigMap(t, c, named("a")))
 	hook.FailurePolicy = nil
-	must(t, validateWith(t, c, hook))
+	must.Pass(t, validateWith(t, c, hook))
 	failsWith(t, createConfigMap(t, c, named("b")), `?timeout=1s": context deadline exceeded`)
 }
 
@@ -82,17 +83,17 @@ func TestMutationsAreDefaultedAndReinvoked(t *testing.T) {
 func createPod(t *testing.T, c *clustertest.Cluster) *corev1.Pod {
 	t.Helper()
 	_, err := c.Client.CoreV1().ServiceAccounts("default").Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "own"}}, metav1.CreateOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	pod, err := c.Client.CoreV1().Pods("default").Create(t.Context(), &corev1.Pod{ObjectMeta: named("p"), Spec: corev1.PodSpec{
 		NodeName: "n", ServiceAccountName: "own", Containers: []corev1.Container{{Name: "c", Image: "c:1"}},
 	}}, metav1.CreateOptions{})
-	must(t, err)
+	must.Pass(t, err)
 	return pod
 }
 
 func TestPatchesThatAreNotAllowed(t *testing.T) {
 	c := clustertest.Start(t)
-	must(t, createConfigMap(t, c, named("a")))
+	must.Pass(t, createConfigMap(t, c, named("a")))
 	mutateWith(t, c, "a", serve(t, "*", func(*request) response {
 		return patching(`[{"op":"add","path":"/metadata/namespace","value":"kube-system"}]`)
 	}))
@@ -107,7 +108,7 @@ func TestConnectionsAreReviewed(t *testing.T) {
 		return response{Result: &metav1.Status{Message: r.Name + " " + r.Kind.Kind + " " + string(r.Object.Raw)}}
 	})
 	hook.ObjectSelector = nil
-	must(t, validateWith(t, c, hook))
+	must.Pass(t, validateWith(t, c, hook))
 	for subresource, want := range map[string]string{
 		"exec":        `p PodExecOptions {"apiVersion":"v1","command":["ls"],"container":"c","kind":"PodExecOptions","stdin":true}`,
 		"attach":      `p PodAttachOptions {"apiVersion":"v1","container":"c","kind":"PodAttachOptions","stdin":true}`,
@@ -129,10 +130,10 @@ func TestOldObjectIsTheStoredOne(t *testing.T) {
 		}
 		return refusing(r)
 	}
-	must(t, validateWith(t, c, serve(t, "UPDATE", record)))
-	must(t, validateWith(t, c, serve(t, "DELETE", record)))
+	must.Pass(t, validateWith(t, c, serve(t, "UPDATE", record)))
+	must.Pass(t, validateWith(t, c, serve(t, "DELETE", record)))
 	_, lists, err := c.Client.Discovery().ServerGroupsAndResources()
-	must(t, err)
+	must.Pass(t, err)
 	c.Config.QPS = -1
 	client, covered := dynamic.NewForConfigOrDie(c.Config), 0
 	for _, list := range lists {
@@ -153,8 +154,8 @@ func TestOldObjectIsTheStoredOne(t *testing.T) {
 			covered++
 			var want map[string]any
 			data, err := created.MarshalJSON()
-			must(t, err)
-			must(t, json.Unmarshal(data, &want))
+			must.Pass(t, err)
+			must.Pass(t, json.Unmarshal(data, &want))
 			_, err = objects.Patch(t.Context(), "x", types.MergePatchType, []byte(`{"metadata":{"labels":null}}`), metav1.PatchOptions{})
 			failsWith(t, err, "denied")
 			failsWith(t, objects.Delete(t.Context(), "x", metav1.DeleteOptions{}), "denied")
@@ -174,10 +175,10 @@ func TestServicesNeedASubjectAlternativeName(t *testing.T) {
 	const host = "hook.default.svc"
 	for want, names := range map[string][]string{"denied the request": {host}, "has only a Common Name": nil} {
 		public, private, err := ed25519.GenerateKey(rand.Reader)
-		must(t, err)
+		must.Pass(t, err)
 		template := &x509.Certificate{Subject: pkix.Name{CommonName: host}, DNSNames: names, NotAfter: time.Now().Add(time.Hour)}
 		der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-		must(t, err)
+		must.Pass(t, err)
 		server := httptest.NewUnstartedServer(handler(t, refusing))
 		server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}}
 		server.StartTLS()
@@ -191,12 +192,12 @@ func TestServicesNeedASubjectAlternativeName(t *testing.T) {
 		_, err = c.Client.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
 			ObjectMeta: named("hook"), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 443}}},
 		}, metav1.CreateOptions{})
-		must(t, err)
+		must.Pass(t, err)
 		hook := serve(t, "CREATE", refusing)
 		hook.ClientConfig = registrationv1.WebhookClientConfig{
 			Service: &registrationv1.ServiceReference{Namespace: "default", Name: "hook"}, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
 		}
-		must(t, validateWith(t, c, hook))
+		must.Pass(t, validateWith(t, c, hook))
 		failsWith(t, createConfigMap(t, c, named("a")), `no endpoints available for service "hook"`)
 
 		_, err = c.Client.DiscoveryV1().EndpointSlices("default").Create(t.Context(), &discoveryv1.EndpointSlice{
@@ -204,7 +205,7 @@ func TestServicesNeedASubjectAlternativeName(t *testing.T) {
 			AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: ptr.To[int32](8443)}},
 			Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.244.0.9"}}},
 		}, metav1.CreateOptions{})
-		must(t, err)
+		must.Pass(t, err)
 		failsWith(t, createConfigMap(t, c, named("a")), want)
 		metrics, err := c.Client.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
 		if line := fmt.Sprintf("\napiserver_webhooks_x509_missing_san_total %d\n", 1-len(names)); !strings.Contains(string(metrics), line) {

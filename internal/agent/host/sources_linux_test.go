@@ -28,6 +28,7 @@ import (
 
 	"github.com/proa-project/proa/internal/agent/host"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/testenv"
@@ -54,14 +55,6 @@ type noRuntime struct{ runtime.Runtime }
 
 func (noRuntime) Info() runtime.Info { return runtime.Info{} }
 
-// ok is for a test's own setup, which has no reason to fail.
-func ok[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func project(t *testing.T, sources string) *projection {
 	testenv.RequireRoot(t)
 	p := &projection{Cluster: clustertest.Start(t), t: t, clock: clocktesting.NewFakeClock(time.Now().Truncate(time.Second)), changed: make(chan struct{}, 100)}
@@ -71,9 +64,9 @@ func project(t *testing.T, sources string) *projection {
 	t.Cleanup(func() { _ = safefs.UnmountAll(p.config.Dir) })
 	p.start()
 
-	ok(node.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}, metav1.CreateOptions{}))
+	must.Have(node.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}, metav1.CreateOptions{}))
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
-	ok(0, yaml.UnmarshalStrict([]byte(`{nodeName: n1, automountServiceAccountToken: false, containers: [{name: c, image: i}], volumes: [{name: v, projected: {sources: [`+sources+`]}}]}`), &pod.Spec))
+	must.Have(0, yaml.UnmarshalStrict([]byte(`{nodeName: n1, automountServiceAccountToken: false, containers: [{name: c, image: i}], volumes: [{name: v, projected: {sources: [`+sources+`]}}]}`), &pod.Spec))
 	p.eventually(func() (err error) {
 		p.pod, err = p.Client.CoreV1().Pods("default").Create(t.Context(), pod, metav1.CreateOptions{})
 		return err
@@ -82,7 +75,7 @@ func project(t *testing.T, sources string) *projection {
 }
 
 func (p *projection) start() {
-	h := ok(host.New(p.config))
+	h := must.Have(host.New(p.config))
 	ctx, stop := context.WithCancel(p.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { h.Run(ctx) })
@@ -132,7 +125,7 @@ func (p *projection) read(name string) string {
 
 func (p *projection) openRequest() (open *podRequest) {
 	p.eventually(func() error {
-		for _, r := range ok(p.Client.CertificatesV1().PodCertificateRequests("").List(p.t.Context(), metav1.ListOptions{})).Items {
+		for _, r := range must.Have(p.Client.CertificatesV1().PodCertificateRequests("").List(p.t.Context(), metav1.ListOptions{})).Items {
 			if len(r.Status.Conditions) == 0 {
 				open = &r
 				return nil
@@ -149,11 +142,11 @@ func (p *projection) answer(verdict string) *podRequest {
 	r.Status.Conditions = []metav1.Condition{{Type: verdict, Status: metav1.ConditionTrue, Reason: "Because", Message: "so", LastTransitionTime: metav1.NewTime(now)}}
 	if verdict == "Issued" {
 		leaf := &x509.Certificate{NotBefore: now, NotAfter: now.Add(2 * time.Hour)}
-		der := ok(x509.CreateCertificate(rand.Reader, leaf, leaf, ok(x509.ParseCertificateRequest(r.Spec.StubPKCS10Request)).PublicKey, signerKey))
+		der := must.Have(x509.CreateCertificate(rand.Reader, leaf, leaf, must.Have(x509.ParseCertificateRequest(r.Spec.StubPKCS10Request)).PublicKey, signerKey))
 		r.Status.CertificateChain = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 		r.Status.NotBefore, r.Status.BeginRefreshAt, r.Status.NotAfter = new(metav1.NewTime(now)), new(metav1.NewTime(now.Add(time.Hour))), new(metav1.NewTime(leaf.NotAfter))
 	}
-	return ok(p.Client.CertificatesV1().PodCertificateRequests("default").UpdateStatus(p.t.Context(), r, metav1.UpdateOptions{}))
+	return must.Have(p.Client.CertificatesV1().PodCertificateRequests("default").UpdateStatus(p.t.Context(), r, metav1.UpdateOptions{}))
 }
 
 // syncWhile syncs once while a signer acts.
@@ -166,7 +159,7 @@ func (p *projection) syncWhile(signer func()) (time.Time, error) {
 
 func anchor(name string) string {
 	ca := &x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ok(x509.CreateCertificate(rand.Reader, ca, ca, signerKey.Public(), signerKey))}))
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must.Have(x509.CreateCertificate(rand.Reader, ca, ca, signerKey.Public(), signerKey))}))
 }
 
 func TestTrustBundles(t *testing.T) {
@@ -179,7 +172,7 @@ func TestTrustBundles(t *testing.T) {
   {clusterTrustBundle: {path: server, signerName: kubernetes.io/kube-apiserver-serving, labelSelector: {}}}`)
 	bundles := p.Client.CertificatesV1().ClusterTrustBundles()
 	publish := func(name, use, text string) {
-		ok(bundles.Create(t.Context(), &certificatesv1.ClusterTrustBundle{
+		must.Have(bundles.Create(t.Context(), &certificatesv1.ClusterTrustBundle{
 			ObjectMeta: metav1.ObjectMeta{Name: "a.test:s:" + name, Labels: map[string]string{"use": use}},
 			Spec:       certificatesv1.ClusterTrustBundleSpec{SignerName: "a.test/s", TrustBundle: text},
 		}, metav1.CreateOptions{}))
@@ -197,7 +190,7 @@ func TestTrustBundles(t *testing.T) {
 	if got := p.read("server"); got != string(p.Config.CAData) {
 		t.Errorf("the server's bundle holds %q, want the cluster's CA", got)
 	}
-	ok(0, bundles.Delete(t.Context(), "a.test:s:two", metav1.DeleteOptions{}))
+	must.Have(0, bundles.Delete(t.Context(), "a.test:s:two", metav1.DeleteOptions{}))
 	p.syncUntil(func(error) bool { return p.read("live") == b })
 }
 
@@ -208,14 +201,14 @@ func TestEveryKeyType(t *testing.T) {
 		sources += fmt.Sprintf("{podCertificate: {signerName: a.test/s, keyType: %s, credentialBundlePath: %[1]s}},", name)
 	}
 	p := project(t, sources)
-	ok(p.syncWhile(func() {
+	must.Have(p.syncWhile(func() {
 		for range types {
 			p.answer("Issued")
 		}
 	}))
 	for name, algorithm := range types {
 		bundle := []byte(p.read(name))
-		if leaf := ok(tls.X509KeyPair(bundle, bundle)).Leaf; leaf.PublicKeyAlgorithm.String() != algorithm || !strings.HasPrefix(string(bundle), "-----BEGIN PRIVATE KEY") {
+		if leaf := must.Have(tls.X509KeyPair(bundle, bundle)).Leaf; leaf.PublicKeyAlgorithm.String() != algorithm || !strings.HasPrefix(string(bundle), "-----BEGIN PRIVATE KEY") {
 			t.Errorf("%s has a key of %v", name, leaf.PublicKeyAlgorithm)
 		}
 	}
@@ -227,28 +220,28 @@ const oneCertificate = `{podCertificate: {signerName: a.test/s, keyType: ED25519
 func TestCertificateIsRenewed(t *testing.T) {
 	p := project(t, oneCertificate)
 	var first *podRequest
-	refresh := ok(p.syncWhile(func() { first = p.answer("Issued") }))
+	refresh := must.Have(p.syncWhile(func() { first = p.answer("Issued") }))
 	key := p.read("key")
 	if spec := first.Spec; !refresh.Equal(first.Status.BeginRefreshAt.Time) || *spec.MaxExpirationSeconds != 7200 || spec.UnverifiedUserAnnotations["a.test/role"] != "web" {
 		t.Errorf("asked for %+v, to be renewed at %v", spec, refresh)
 	}
 	p.start() // a restart needs no signer
-	if again := ok(p.sync()); !again.Equal(refresh) || p.read("key") != key {
+	if again := must.Have(p.sync()); !again.Equal(refresh) || p.read("key") != key {
 		t.Errorf("after a restart it is renewed at %v", again)
 	}
 
 	p.clock.SetTime(refresh)
-	ok(p.sync())
+	must.Have(p.sync())
 	p.answer("Failed")
 	p.syncUntil(failsWith("failed: Because: so"))
 	if p.read("chain") != first.Status.CertificateChain {
 		t.Error("a valid certificate was dropped")
 	}
 	p.clock.Step(10 * time.Minute)
-	ok(p.sync())
+	must.Have(p.sync())
 	second := p.answer("Issued")
 	p.syncUntil(func(err error) bool { return err == nil && p.read("chain") == second.Status.CertificateChain })
-	if ok(tls.X509KeyPair([]byte(p.read("chain")), []byte(p.read("key")))); p.read("key") == key {
+	if must.Have(tls.X509KeyPair([]byte(p.read("chain")), []byte(p.read("key")))); p.read("key") == key {
 		t.Error("the key was used again")
 	}
 }
@@ -277,7 +270,7 @@ func TestSlowSignerAndDenial(t *testing.T) {
 func TestNodeRequestsOnlyForItsPods(t *testing.T) {
 	p := project(t, oneCertificate)
 	var good *podRequest
-	ok(p.syncWhile(func() { good = p.answer("Issued") }))
+	must.Have(p.syncWhile(func() { good = p.answer("Issued") }))
 	own := p.config.Certificates.PodCertificateRequests("default")
 	for what, change := range map[string]func(*certificatesv1.PodCertificateRequestSpec){
 		"signer":      func(s *certificatesv1.PodCertificateRequestSpec) { s.SignerName += "x" },
@@ -295,7 +288,7 @@ func TestNodeRequestsOnlyForItsPods(t *testing.T) {
 		}
 	}
 
-	ok(own.Get(t.Context(), good.Name, metav1.GetOptions{}))
+	must.Have(own.Get(t.Context(), good.Name, metav1.GetOptions{}))
 	_, other := p.As(t, "system:node:n2", user.NodesGroup)
 	_, get := other.CertificatesV1().PodCertificateRequests("default").Get(t.Context(), good.Name, metav1.GetOptions{})
 	_, list := own.List(t.Context(), metav1.ListOptions{})
@@ -310,10 +303,10 @@ func TestNodeRequestsOnlyForItsPods(t *testing.T) {
 func TestConfigMapChangeArrivesWhole(t *testing.T) {
 	p := project(t, "{configMap: {name: c}}")
 	configMaps, configMap := p.Client.CoreV1().ConfigMaps("default"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "c"}}
-	ok(configMaps.Create(t.Context(), configMap, metav1.CreateOptions{}))
+	must.Have(configMaps.Create(t.Context(), configMap, metav1.CreateOptions{}))
 	for _, value := range []string{"1", "2"} {
 		configMap.Data = map[string]string{"a": value, "b": value}
-		ok(configMaps.Update(t.Context(), configMap, metav1.UpdateOptions{}))
+		must.Have(configMaps.Update(t.Context(), configMap, metav1.UpdateOptions{}))
 		p.syncUntil(func(error) bool { return p.read("a") == value })
 		if got := p.read("b"); got != value {
 			t.Errorf("a holds %s and b %s", value, got)

@@ -16,19 +16,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/proa-project/proa/internal/agent/pulls"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/image"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // images is a runtime with a real image store, and nothing else.
 type images struct {
@@ -59,10 +53,10 @@ func TestAPrivateImageIsForThoseWhoCanPullIt(t *testing.T) {
 	defer server.Close()
 	host := server.Listener.Addr().String()
 	ref := host + "/team/app:1"
-	must(0, remote.Write(must(name.ParseReference(ref)), must(random.Image(64, 1))))
+	must.Have(0, remote.Write(must.Have(name.ParseReference(ref)), must.Have(random.Image(64, 1))))
 	private.Store(true)
 
-	rt, dir := images{store: must(image.Open(t.TempDir()))}, t.TempDir()
+	rt, dir := images{store: must.Have(image.Open(t.TempDir()))}, t.TempDir()
 	login := func(user, password string) []runtime.Credential {
 		return []runtime.Credential{{Registry: host, Username: user, Password: password}}
 	}
@@ -75,7 +69,7 @@ func TestAPrivateImageIsForThoseWhoCanPullIt(t *testing.T) {
 	}
 
 	gate := pulls.NewGate(rt, dir)
-	pulled := must(gate.Pull(t.Context(), ref, login("ann", "right")))
+	pulled := must.Have(gate.Pull(t.Context(), ref, login("ann", "right")))
 	expect(ref, login("ann", "right"), nil)
 	expect(ref, nil, runtime.ErrNotFound)
 	expect(pulled.ID, nil, runtime.ErrNotFound)
@@ -86,10 +80,10 @@ func TestAPrivateImageIsForThoseWhoCanPullIt(t *testing.T) {
 	expect(ref, login("eve", "wrong"), runtime.ErrNotFound)
 
 	expect(ref, login("bob", "right"), runtime.ErrNotFound)
-	must(gate.Pull(t.Context(), ref, login("bob", "right")))
+	must.Have(gate.Pull(t.Context(), ref, login("bob", "right")))
 	expect(ref, login("bob", "right"), nil)
 
 	private.Store(false)
-	must(gate.Pull(t.Context(), ref, nil))
+	must.Have(gate.Pull(t.Context(), ref, nil))
 	expect(ref, nil, nil)
 }

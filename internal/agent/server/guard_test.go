@@ -21,6 +21,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/must"
 )
 
 // selfSigned returns a certificate that is its own authority, valid for an hour.
@@ -30,28 +31,28 @@ func selfSigned(group string, usage x509.ExtKeyUsage) *x509.Certificate {
 		Subject:   pkix.Name{CommonName: "ann", Organization: []string{group}},
 		NotBefore: now, NotAfter: now.Add(time.Hour), ExtKeyUsage: []x509.ExtKeyUsage{usage},
 	}
-	return must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, template, template, public, private))))
+	return must.Have(x509.ParseCertificate(must.Have(x509.CreateCertificate(rand.Reader, template, template, public, private))))
 }
 
 func TestGuard(t *testing.T) {
 	ctx, create := t.Context(), metav1.CreateOptions{}
-	c := must(cluster.Start(ctx, cluster.Config{}))
+	c := must.Have(cluster.Start(ctx, cluster.Config{}))
 	defer c.Close()
-	admin := must(kubernetes.NewForConfig(must(c.ClientConfig("admin", "system:masters"))))
-	node := must(kubernetes.NewForConfig(must(c.ClientConfig("system:node:n1", "system:nodes"))))
+	admin := must.Have(kubernetes.NewForConfig(must.Have(c.ClientConfig("admin", "system:masters"))))
+	node := must.Have(kubernetes.NewForConfig(must.Have(c.ClientConfig("system:node:n1", "system:nodes"))))
 
 	// token returns that of an account with one right on the node.
 	token := func(name, verb, subresource string) string {
 		meta := metav1.ObjectMeta{Name: name}
-		must(admin.CoreV1().ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, create))
-		must(admin.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
+		must.Have(admin.CoreV1().ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, create))
+		must.Have(admin.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
 			{APIGroups: []string{""}, Resources: []string{"nodes/" + subresource}, ResourceNames: []string{"n1"}, Verbs: []string{verb}},
 		}}, create))
-		must(admin.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		must.Have(admin.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name},
 			Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: name}},
 		}, create))
-		return must(admin.CoreV1().ServiceAccounts("default").CreateToken(ctx, name, &authenticationv1.TokenRequest{}, create)).Status.Token
+		return must.Have(admin.CoreV1().ServiceAccounts("default").CreateToken(ctx, name, &authenticationv1.TokenRequest{}, create)).Status.Token
 	}
 	tokens := map[string]string{
 		"reader": token("reader", "get", "proxy"), "runner": token("runner", "create", "proxy"),

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/proa-project/proa/internal/must"
 )
 
 // PortForward names the port and echoes five bytes. On port 1 it then waits for the client to leave.
@@ -28,13 +30,6 @@ func (r echoRuntime) PortForward(ctx context.Context, _ types.UID, port uint16, 
 		close(r.hungUp)
 	}
 	return err
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func TestPortForward(t *testing.T) {
@@ -50,7 +45,7 @@ func TestPortForward(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			base, rt := start(t)
 			stop, ready, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-			client := must(portforward.NewOnAddressesForStreaming(must(dialer(must(url.Parse(base+"/portForward/ns/web")))),
+			client := must.Have(portforward.NewOnAddressesForStreaming(must.Have(dialer(must.Have(url.Parse(base+"/portForward/ns/web")))),
 				[]string{"127.0.0.1"}, []string{":80", ":1"}, stop, ready, io.Discard, io.Discard))
 			go func() { ended <- client.ForwardPorts() }()
 			select {
@@ -58,12 +53,12 @@ func TestPortForward(t *testing.T) {
 			case err := <-ended:
 				t.Fatal(err)
 			}
-			for _, port := range must(client.GetPorts()) {
-				conn := must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port.Local)))
+			for _, port := range must.Have(client.GetPorts()) {
+				conn := must.Have(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port.Local)))
 				defer conn.Close()
 				fmt.Fprint(conn, "hello")
 				want := fmt.Sprint(port.Remote, " hello")
-				if got := must(io.ReadAll(io.LimitReader(conn, int64(len(want))))); string(got) != want {
+				if got := must.Have(io.ReadAll(io.LimitReader(conn, int64(len(want))))); string(got) != want {
 					t.Errorf("got %q, want %q", got, want)
 				}
 			}
@@ -75,7 +70,7 @@ func TestPortForward(t *testing.T) {
 
 func TestPortForwardOverChannels(t *testing.T) {
 	base, _ := start(t)
-	conn := must(websocket.Dial(strings.Replace(base, "http", "ws", 1)+"/portForward/ns/web?port=80", "v4.channel.k8s.io", base))
+	conn := must.Have(websocket.Dial(strings.Replace(base, "http", "ws", 1)+"/portForward/ns/web?port=80", "v4.channel.k8s.io", base))
 	defer conn.Close()
 	if err := websocket.Message.Send(conn, []byte("\x00hello")); err != nil {
 		t.Fatal(err)

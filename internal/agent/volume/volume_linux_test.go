@@ -21,6 +21,7 @@ import (
 
 	"github.com/proa-project/proa/internal/agent/podspec"
 	"github.com/proa-project/proa/internal/agent/volume"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/safefs"
 	"github.com/proa-project/proa/internal/testenv"
 )
@@ -38,14 +39,14 @@ type fixture struct {
 func newFixture(t *testing.T, spec string) fixture {
 	testenv.RequireRoot(t)
 	dir := t.TempDir()
-	t.Cleanup(func() { must(t, safefs.UnmountAll(dir)) })
+	t.Cleanup(func() { must.Pass(t, safefs.UnmountAll(dir)) })
 	store, err := volume.NewStore(dir)
-	must(t, err)
+	must.Pass(t, err)
 	pod := &corev1.Pod{}
 	pod.UID, pod.Name = "uid", "web"
-	must(t, yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
+	must.Pass(t, yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
 	path, _, err := store.Source(pod.UID, &pod.Spec.Volumes[0])
-	must(t, err)
+	must.Pass(t, err)
 	return fixture{store, pod, &pod.Spec.Volumes[0], path}
 }
 
@@ -76,13 +77,6 @@ func (sources) Certificate(context.Context, string, *corev1.PodCertificateProjec
 	return volume.Certificate{}, errors.New("no signer")
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantFile(t *testing.T, path, want string) {
 	t.Helper()
 	if got, err := os.ReadFile(path); err != nil || string(got) != want {
@@ -93,7 +87,7 @@ func wantFile(t *testing.T, path, want string) {
 func wantMode(t *testing.T, path string, mode fs.FileMode, group uint32) {
 	t.Helper()
 	info, err := os.Stat(path)
-	must(t, err)
+	must.Pass(t, err)
 	if got := info.Sys().(*syscall.Stat_t).Gid; info.Mode() != mode || got != group {
 		t.Errorf("%s has mode %v and group %d, want %v and %d", path, info.Mode(), got, mode, group)
 	}
@@ -110,7 +104,7 @@ volumes:
     - secret: {name: s, optional: true}
     - serviceAccountToken: {path: token}
     - downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}}]}`)
-	must(t, f.project(t, sources{"a": "1"}))
+	must.Pass(t, f.project(t, sources{"a": "1"}))
 	wantFile(t, f.path+"/deep/er/a", "1")
 	wantFile(t, f.path+"/token", "jwt")
 	wantFile(t, f.path+"/name", "web")
@@ -118,7 +112,7 @@ volumes:
 	wantMode(t, f.path+"/token", 0o644, 7)
 
 	var disk unix.Statfs_t
-	if must(t, unix.Statfs(f.path, &disk)); disk.Type != unix.TMPFS_MAGIC {
+	if must.Pass(t, unix.Statfs(f.path, &disk)); disk.Type != unix.TMPFS_MAGIC {
 		t.Error("the volume is not in memory")
 	}
 	if err := f.project(t, sources{}); err == nil {
@@ -130,9 +124,9 @@ volumes:
 func TestUpdateReplacesOnlyWhatChanged(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, configMap: {name: c}}]")
 	version := func(data sources) string {
-		must(t, f.project(t, data))
+		must.Pass(t, f.project(t, data))
 		link, err := os.Readlink(f.path + "/..data")
-		must(t, err)
+		must.Pass(t, err)
 		return link
 	}
 	if first := version(sources{"a": "1", "b": "2"}); first != version(sources{"a": "1", "b": "2"}) {
@@ -140,7 +134,7 @@ func TestUpdateReplacesOnlyWhatChanged(t *testing.T) {
 	}
 	last := version(sources{"a": "1"})
 	entries, err := os.ReadDir(f.path)
-	must(t, err)
+	must.Pass(t, err)
 	for _, entry := range entries {
 		if name := entry.Name(); name != "a" && name != "..data" && name != last {
 			t.Errorf("%s was left behind", name)
@@ -150,7 +144,7 @@ func TestUpdateReplacesOnlyWhatChanged(t *testing.T) {
 
 func TestReadersSeeWholeVersions(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, configMap: {name: c}}]")
-	must(t, f.project(t, sources{"a": "0", "b": "0"}))
+	must.Pass(t, f.project(t, sources{"a": "0", "b": "0"}))
 	var writer sync.WaitGroup
 	defer writer.Wait()
 	writer.Go(func() {
@@ -162,7 +156,7 @@ func TestReadersSeeWholeVersions(t *testing.T) {
 	})
 	for range 500 {
 		version, err := os.Readlink(f.path + "/..data")
-		must(t, err)
+		must.Pass(t, err)
 		a, errA := os.ReadFile(filepath.Join(f.path, version, "a"))
 		b, errB := os.ReadFile(filepath.Join(f.path, version, "b"))
 		if errA == nil && errB == nil && (len(a) == 0 || string(a) != string(b)) {
@@ -187,19 +181,19 @@ func TestNoPathLeadsOut(t *testing.T) {
 
 func TestEmptyDirInMemory(t *testing.T) {
 	f := newFixture(t, "{securityContext: {fsGroup: 7}, volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 8Ki}}]}")
-	must(t, f.EmptyDir(f.pod, f.volume, 1<<20))
+	must.Pass(t, f.EmptyDir(f.pod, f.volume, 1<<20))
 	wantMode(t, f.path, fs.ModeDir|fs.ModeSetgid|0o777, 7)
-	must(t, os.WriteFile(f.path+"/kept", []byte("1"), 0o600))
-	must(t, os.Chmod(f.path, 0o700))
+	must.Pass(t, os.WriteFile(f.path+"/kept", []byte("1"), 0o600))
+	must.Pass(t, os.Chmod(f.path, 0o700))
 
-	must(t, f.EmptyDir(f.pod, f.volume, 1<<20))
+	must.Pass(t, f.EmptyDir(f.pod, f.volume, 1<<20))
 	wantFile(t, f.path+"/kept", "1")
 	wantMode(t, f.path, fs.ModeDir|0o700, 7)
 	if err := os.WriteFile(f.path+"/big", make([]byte, 16<<10), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("writing past the limit: %v", err)
 	}
 
-	must(t, f.Remove(f.pod.UID))
+	must.Pass(t, f.Remove(f.pod.UID))
 	if uids, err := f.Pods(); err != nil || len(uids) > 0 {
 		t.Errorf("the store still has %v, %v", uids, err)
 	}
@@ -208,10 +202,10 @@ func TestEmptyDirInMemory(t *testing.T) {
 func TestEmptyDirInMemoryFollowsAResize(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 4Mi}}]")
 	for _, step := range []struct{ limit, want int64 }{{1 << 20, 1 << 20}, {8 << 20, 4 << 20}, {2 << 20, 2 << 20}, {1 << 10, 1 << 20}} {
-		must(t, f.EmptyDir(f.pod, f.volume, step.limit))
-		must(t, os.WriteFile(f.path+"/file", make([]byte, 1<<20), 0o600))
+		must.Pass(t, f.EmptyDir(f.pod, f.volume, step.limit))
+		must.Pass(t, os.WriteFile(f.path+"/file", make([]byte, 1<<20), 0o600))
 		var disk unix.Statfs_t
-		if must(t, unix.Statfs(f.Paths(f.pod)["v"], &disk)); int64(disk.Blocks)*disk.Bsize != step.want {
+		if must.Pass(t, unix.Statfs(f.Paths(f.pod)["v"], &disk)); int64(disk.Blocks)*disk.Bsize != step.want {
 			t.Errorf("under a limit of %d it has %d blocks, want %d bytes", step.limit, disk.Blocks, step.want)
 		}
 		wantMode(t, f.path, fs.ModeDir|0o777, 0)
@@ -231,21 +225,21 @@ func TestEmptyDirOfHugePages(t *testing.T) {
 	}
 	for _, medium := range []string{"HugePages", "HugePages-2Mi"} {
 		f := newFixture(t, fmt.Sprintf(pod, "hugepages-2Mi: 2Mi", medium))
-		must(t, f.EmptyDir(f.pod, f.volume, 0))
+		must.Pass(t, f.EmptyDir(f.pod, f.volume, 0))
 		var disk unix.Statfs_t
-		if must(t, unix.Statfs(f.path, &disk)); disk.Type != unix.HUGETLBFS_MAGIC || disk.Bsize != 2<<20 {
+		if must.Pass(t, unix.Statfs(f.path, &disk)); disk.Type != unix.HUGETLBFS_MAGIC || disk.Bsize != 2<<20 {
 			t.Errorf("%s is of type %x with blocks of %d", medium, disk.Type, disk.Bsize)
 		}
 		wantMode(t, f.path, fs.ModeDir|0o777, 0)
-		must(t, f.Remove(f.pod.UID))
+		must.Pass(t, f.Remove(f.pod.UID))
 	}
 }
 
 func TestSubPathSurvivesASwap(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, emptyDir: {}}]")
-	must(t, f.EmptyDir(f.pod, f.volume, 0))
+	must.Pass(t, f.EmptyDir(f.pod, f.volume, 0))
 	outside := t.TempDir()
-	must(t, errors.Join(os.WriteFile(outside+"/private", nil, 0o600), os.Mkdir(f.path+"/sub", 0o755), os.Symlink(outside, f.path+"/link")))
+	must.Pass(t, errors.Join(os.WriteFile(outside+"/private", nil, 0o600), os.Mkdir(f.path+"/sub", 0o755), os.Symlink(outside, f.path+"/link")))
 	ctx, stop := context.WithCancel(t.Context())
 	var container sync.WaitGroup
 	defer container.Wait()
@@ -268,8 +262,8 @@ func TestSubPathSurvivesASwap(t *testing.T) {
 func TestItemsIgnorePlantedLinks(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, configMap: {name: c, items: [{key: a, path: dir/a}]}}]")
 	outside := t.TempDir()
-	must(t, errors.Join(os.MkdirAll(f.path, 0o755), os.Symlink(outside, f.path+"/..data"), os.Symlink(outside, f.path+"/dir")))
-	must(t, f.project(t, sources{"a": "1"}))
+	must.Pass(t, errors.Join(os.MkdirAll(f.path, 0o755), os.Symlink(outside, f.path+"/..data"), os.Symlink(outside, f.path+"/dir")))
+	must.Pass(t, f.project(t, sources{"a": "1"}))
 	wantFile(t, f.path+"/..data/dir/a", "1")
 	if escaped, err := os.ReadDir(outside); err != nil || len(escaped) > 0 {
 		t.Errorf("written outside the volume: %v, %v", escaped, err)
@@ -278,10 +272,10 @@ func TestItemsIgnorePlantedLinks(t *testing.T) {
 
 func TestSubPathStaysInItsVolume(t *testing.T) {
 	f := newFixture(t, "volumes: [{name: v, emptyDir: {}}]")
-	must(t, f.EmptyDir(f.pod, f.volume, 0))
+	must.Pass(t, f.EmptyDir(f.pod, f.volume, 0))
 	outside := t.TempDir()
-	must(t, os.WriteFile(outside+"/private", nil, 0o600))
-	must(t, os.Symlink(outside, f.path+"/link"))
+	must.Pass(t, os.WriteFile(outside+"/private", nil, 0o600))
+	must.Pass(t, os.Symlink(outside, f.path+"/link"))
 	for _, subPath := range []string{"link", "link/private", "..", outside} {
 		if target, err := f.SubPath(f.pod.UID, "app.0", f.path, subPath); err == nil {
 			t.Errorf("%s was mounted at %s", subPath, target)
@@ -289,9 +283,9 @@ func TestSubPathStaysInItsVolume(t *testing.T) {
 	}
 
 	target, err := f.SubPath(f.pod.UID, "app.0", f.path, "new/dir")
-	must(t, err)
+	must.Pass(t, err)
 	wantMode(t, target, fs.ModeDir|0o777, 0)
-	must(t, os.WriteFile(target+"/file", []byte("1"), 0o600))
+	must.Pass(t, os.WriteFile(target+"/file", []byte("1"), 0o600))
 	wantFile(t, f.path+"/new/dir/file", "1")
 }
 
@@ -299,9 +293,9 @@ func TestRemoveSparesAHostPath(t *testing.T) {
 	data := t.TempDir()
 	f := newFixture(t, "volumes: [{name: v, hostPath: {path: "+data+"}}]")
 	target, err := f.SubPath(f.pod.UID, "app.0", f.path, "sub")
-	must(t, err)
-	must(t, os.WriteFile(target+"/file", []byte("1"), 0o600))
-	must(t, f.Remove(f.pod.UID))
+	must.Pass(t, err)
+	must.Pass(t, os.WriteFile(target+"/file", []byte("1"), 0o600))
+	must.Pass(t, f.Remove(f.pod.UID))
 	wantFile(t, data+"/sub/file", "1")
 }
 

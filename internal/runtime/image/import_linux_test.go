@@ -24,24 +24,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sys/unix"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/image"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-// must is for a test's own setup, which has no reason to fail.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 type layer []tar.Header
 
@@ -57,11 +46,11 @@ func build(layers ...layer) v1.Image {
 				content = "content of " + header.Name
 			}
 			header.Size = int64(len(content))
-			check(w.WriteHeader(&header))
-			must(w.Write([]byte(content)))
+			must.Succeed(w.WriteHeader(&header))
+			must.Have(w.Write([]byte(content)))
 		}
-		check(w.Close())
-		built = must(mutate.AppendLayers(built, static.NewLayer(data.Bytes(), types.DockerUncompressedLayer)))
+		must.Succeed(w.Close())
+		built = must.Have(mutate.AppendLayers(built, static.NewLayer(data.Bytes(), types.DockerUncompressedLayer)))
 	}
 	return built
 }
@@ -78,25 +67,25 @@ func forPlatforms(ours v1.Image) v1.ImageIndex {
 
 func dockerArchive(img v1.Image) []byte {
 	var data bytes.Buffer
-	check(tarball.Write(name.MustParseReference("example.test/app:1"), img, &data))
+	must.Succeed(tarball.Write(name.MustParseReference("example.test/app:1"), img, &data))
 	return data.Bytes()
 }
 
 func ociArchive(t testing.TB, img v1.Image, refName string) []byte {
 	dir := t.TempDir()
-	check(must(layout.Write(dir, empty.Index)).AppendIndex(forPlatforms(img),
+	must.Succeed(must.Have(layout.Write(dir, empty.Index)).AppendIndex(forPlatforms(img),
 		layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": refName})))
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
-	check(errors.Join(w.AddFS(os.DirFS(dir)), w.Close()))
+	must.Succeed(errors.Join(w.AddFS(os.DirFS(dir)), w.Close()))
 	return data.Bytes()
 }
 
 func gzipped(plain []byte) []byte {
 	var data bytes.Buffer
 	w := gzip.NewWriter(&data)
-	must(w.Write(plain))
-	check(w.Close())
+	must.Have(w.Write(plain))
+	must.Succeed(w.Close())
 	return data.Bytes()
 }
 
@@ -109,19 +98,19 @@ type store struct {
 func newStore(t *testing.T, mirrors ...image.Mirror) store {
 	testenv.RequireRoot(t)
 	dir := t.TempDir()
-	return store{must(image.Open(dir, mirrors...)), t, dir}
+	return store{must.Have(image.Open(dir, mirrors...)), t, dir}
 }
 
 func (s store) load(archive []byte, progress image.Progress) ([]runtime.Image, error) {
 	path := filepath.Join(s.t.TempDir(), "archive")
-	check(os.WriteFile(path, archive, 0o600))
+	must.Succeed(os.WriteFile(path, archive, 0o600))
 	return s.Import(s.t.Context(), path, progress)
 }
 
 func (s store) wantEmpty() {
 	s.t.Helper()
 	for _, folder := range []string{"names", "images", "layers", "staging", "claims", "trash"} {
-		if left := must(os.ReadDir(filepath.Join(s.dir, folder))); len(left) > 0 {
+		if left := must.Have(os.ReadDir(filepath.Join(s.dir, folder))); len(left) > 0 {
 			s.t.Errorf("left in %s: %v", folder, left)
 		}
 	}
@@ -136,16 +125,16 @@ func TestImportFormats(t *testing.T) {
 	} {
 		t.Run(format, func(t *testing.T) {
 			s, complete := newStore(t), 0
-			must(s.load(archive, func(_ string, done, total int64) {
+			must.Have(s.load(archive, func(_ string, done, total int64) {
 				if done == total {
 					complete++
 				}
 			}))
-			listed := must(s.List())
-			if len(listed) != 1 || listed[0] != must(s.Lookup("example.test/app:1")) || listed[0].ID != must(app.ConfigName()).String() {
+			listed := must.Have(s.List())
+			if len(listed) != 1 || listed[0] != must.Have(s.Lookup("example.test/app:1")) || listed[0].ID != must.Have(app.ConfigName()).String() {
 				t.Fatalf("listed %+v, want the image that was saved", listed)
 			}
-			if layers := must(s.Contents(listed[0].ID)).Layers; len(layers) != 3 || layers[0] == layers[2] || complete != 1 {
+			if layers := must.Have(s.Contents(listed[0].ID)).Layers; len(layers) != 3 || layers[0] == layers[2] || complete != 1 {
 				t.Errorf("got layers %v and %d reports of completion, want three folders and one", layers, complete)
 			}
 			if _, err := s.Lookup("example.test/app"); !errors.Is(err, runtime.ErrNotFound) {
@@ -184,14 +173,14 @@ func FuzzImport(f *testing.F) {
 		s := newStore(t)
 		images, _ := s.load(archive, nil)
 		for _, imported := range images {
-			must(s.Contents(must(s.Lookup(imported.Name)).ID))
+			must.Have(s.Contents(must.Have(s.Lookup(imported.Name)).ID))
 		}
 	})
 }
 
 func TestLayersStack(t *testing.T) {
 	s, outside := newStore(t), t.TempDir()
-	imported := must(s.load(dockerArchive(build(layer{
+	imported := must.Have(s.load(dockerArchive(build(layer{
 		{Name: "tmp/", Mode: 0o1777},
 		{Name: "deleted"},
 		{Name: "emptied/old"},
@@ -210,9 +199,9 @@ func TestLayersStack(t *testing.T) {
 		{Name: "swapped", Typeflag: tar.TypeSymlink, Linkname: filepath.Join(outside, "file")},
 		{Name: "swapped"},
 	})), nil))
-	layers, root := must(s.Contents(imported[0].ID)).Layers, t.TempDir()
-	check(unix.Mount("overlay", root, "overlay", 0, "lowerdir="+layers[1]+":"+layers[0]))
-	defer func() { check(unix.Unmount(root, 0)) }()
+	layers, root := must.Have(s.Contents(imported[0].ID)).Layers, t.TempDir()
+	must.Succeed(unix.Mount("overlay", root, "overlay", 0, "lowerdir="+layers[1]+":"+layers[0]))
+	defer func() { must.Succeed(unix.Unmount(root, 0)) }()
 
 	for path, want := range map[string]bool{
 		"tmp/new": true, "deleted": false, "emptied": true, "emptied/old": false, "remade/old": false, "remade/new": true,
@@ -222,26 +211,26 @@ func TestLayersStack(t *testing.T) {
 			t.Errorf("%s exists: %t, want %t", path, err == nil, want)
 		}
 	}
-	if escaped := must(os.ReadDir(outside)); len(escaped) > 0 {
+	if escaped := must.Have(os.ReadDir(outside)); len(escaped) > 0 {
 		t.Errorf("written outside the layer: %v", escaped)
 	}
-	if mode := must(os.Stat(filepath.Join(root, "tmp"))).Mode(); mode != fs.ModeDir|fs.ModeSticky|0o777 {
+	if mode := must.Have(os.Stat(filepath.Join(root, "tmp"))).Mode(); mode != fs.ModeDir|fs.ModeSticky|0o777 {
 		t.Errorf("an unlisted parent has mode %v, want that of the layer below", mode)
 	}
 	twin, note := filepath.Join(root, "twin"), make([]byte, 4)
-	must(unix.Getxattr(twin, "user.note", note))
-	if stat := must(os.Stat(twin)).Sys().(*syscall.Stat_t); stat.Mode&0o7777 != 0o4755 || stat.Uid != 7 || stat.Nlink != 2 || string(note) != "kept" {
+	must.Have(unix.Getxattr(twin, "user.note", note))
+	if stat := must.Have(os.Stat(twin)).Sys().(*syscall.Stat_t); stat.Mode&0o7777 != 0o4755 || stat.Uid != 7 || stat.Nlink != 2 || string(note) != "kept" {
 		t.Errorf("hard link has mode %o, owner %d, %d links and attribute %q", stat.Mode, stat.Uid, stat.Nlink, note)
 	}
 }
 
 func TestOpen(t *testing.T) {
 	s := newStore(t)
-	check(os.MkdirAll(filepath.Join(s.dir, "staging", "abandoned", "bin"), 0o700))
-	must(image.Open(s.dir))
+	must.Succeed(os.MkdirAll(filepath.Join(s.dir, "staging", "abandoned", "bin"), 0o700))
+	must.Have(image.Open(s.dir))
 	s.wantEmpty()
 
-	check(os.WriteFile(filepath.Join(s.dir, "format"), []byte("2"), 0o600))
+	must.Succeed(os.WriteFile(filepath.Join(s.dir, "format"), []byte("2"), 0o600))
 	if _, err := image.Open(s.dir); err == nil || !strings.Contains(err.Error(), `format "2"`) {
 		t.Errorf("a newer format: got %v", err)
 	}

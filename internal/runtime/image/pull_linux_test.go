@@ -27,6 +27,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/image"
 	"github.com/proa-project/proa/internal/testenv"
@@ -41,7 +42,7 @@ func serve(t *testing.T, img v1.Image, first intercept) string {
 	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	door := httptest.NewServer(backend)
 	defer door.Close()
-	check(remote.WriteIndex(must(name.ParseReference(door.Listener.Addr().String()+"/team/app:1")), forPlatforms(img)))
+	must.Succeed(remote.WriteIndex(must.Have(name.ParseReference(door.Listener.Addr().String()+"/team/app:1")), forPlatforms(img)))
 
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if first == nil || !first(w, r) {
@@ -54,7 +55,7 @@ func serve(t *testing.T, img v1.Image, first intercept) string {
 
 // layerAsked returns the index of the layer that r asks for, or -1.
 func layerAsked(r *http.Request, img v1.Image) int {
-	return slices.IndexFunc(must(img.Layers()), func(l v1.Layer) bool { return strings.HasSuffix(r.URL.Path, must(l.Digest()).String()) })
+	return slices.IndexFunc(must.Have(img.Layers()), func(l v1.Layer) bool { return strings.HasSuffix(r.URL.Path, must.Have(l.Digest()).String()) })
 }
 
 func asksForLayer(r *http.Request, img v1.Image) bool { return layerAsked(r, img) == 0 }
@@ -68,9 +69,9 @@ func TestConcurrentPullsFetchOnce(t *testing.T) {
 		}
 		return false
 	})
-	s, id := newStore(t), must(app.ConfigName()).String()
-	stores := []*image.Store{s.Store, must(image.Open(s.dir))} // as two processes would
-	names := []string{host + "/team/app:1", host + "/team/app@" + must(app.Digest()).String()}
+	s, id := newStore(t), must.Have(app.ConfigName()).String()
+	stores := []*image.Store{s.Store, must.Have(image.Open(s.dir))} // as two processes would
+	names := []string{host + "/team/app:1", host + "/team/app@" + must.Have(app.Digest()).String()}
 	var group sync.WaitGroup
 	for i := range 12 {
 		group.Go(func() {
@@ -103,11 +104,11 @@ func TestMirrorsAndCredentials(t *testing.T) {
 		return challenge(w)
 	})
 	s := newStore(t,
-		must(image.ParseMirror(private+"=http://"+broken)),
-		must(image.ParseMirror("example.test=http://"+broken)),
-		must(image.ParseMirror("example.test=http://"+serve(t, app, nil)+"/v2/team")))
+		must.Have(image.ParseMirror(private+"=http://"+broken)),
+		must.Have(image.ParseMirror("example.test=http://"+broken)),
+		must.Have(image.ParseMirror("example.test=http://"+serve(t, app, nil)+"/v2/team")))
 
-	if pulled := must(s.Pull(t.Context(), "example.test/app:1", nil)); pulled.Name != "example.test/app:1" {
+	if pulled := must.Have(s.Pull(t.Context(), "example.test/app:1", nil)); pulled.Name != "example.test/app:1" {
 		t.Errorf("pulled from a mirror as %s", pulled.Name)
 	}
 	wrong := runtime.Credential{Registry: private, Username: "me", Password: "wrong"}
@@ -116,18 +117,18 @@ func TestMirrorsAndCredentials(t *testing.T) {
 	if got := fmt.Sprint(err); !strings.Contains(got, "401") || strings.Contains(got, wrong.Password) {
 		t.Errorf("wrong password: got %v", err)
 	}
-	must(s.Pull(t.Context(), private+"/team/app:1", []runtime.Credential{wrong, right}))
+	must.Have(s.Pull(t.Context(), private+"/team/app:1", []runtime.Credential{wrong, right}))
 }
 
 func TestFailedPullLeavesNothing(t *testing.T) {
 	app, impostor := build(layer{{Name: "file"}}), build(layer{{Name: "evil"}})
-	body := must(io.ReadAll(must(must(impostor.Layers())[0].Compressed())))
+	body := must.Have(io.ReadAll(must.Have(must.Have(impostor.Layers())[0].Compressed())))
 	for _, sent := range [][]byte{body, body[:600]} {
 		host := serve(t, app, func(w http.ResponseWriter, r *http.Request) bool {
 			if !asksForLayer(r, app) {
 				return false
 			}
-			must(w.Write(sent))
+			must.Have(w.Write(sent))
 			return true
 		})
 		s := newStore(t)
@@ -154,7 +155,7 @@ func TestPullAfterInterruption(t *testing.T) {
 	if _, err := s.Pull(ctx, host+"/team/app:1", nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want context.Canceled", err)
 	}
-	must(s.Pull(t.Context(), host+"/team/app:1", nil))
+	must.Have(s.Pull(t.Context(), host+"/team/app:1", nil))
 }
 
 func TestLayersAreFetchedSideBySide(t *testing.T) {
@@ -177,7 +178,7 @@ func TestLayersAreFetchedSideBySide(t *testing.T) {
 		return false
 	})
 	s := newStore(t)
-	s.wantWhole(must(s.Pull(t.Context(), host+"/team/app:1", nil)).ID)
+	s.wantWhole(must.Have(s.Pull(t.Context(), host+"/team/app:1", nil)).ID)
 }
 
 func TestFailedLayerEndsTheOtherDownloads(t *testing.T) {
@@ -201,11 +202,11 @@ func TestFailedLayerEndsTheOtherDownloads(t *testing.T) {
 }
 
 func TestPullZstd(t *testing.T) {
-	plain := must(build(layer{{Name: "file"}}).Layers())[0]
-	packed := must(tarball.LayerFromOpener(plain.Uncompressed, tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)))
+	plain := must.Have(build(layer{{Name: "file"}}).Layers())[0]
+	packed := must.Have(tarball.LayerFromOpener(plain.Uncompressed, tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)))
 	s := newStore(t)
-	pulled := must(s.Pull(t.Context(), serve(t, must(mutate.AppendLayers(empty.Image, packed)), nil)+"/team/app:1", nil))
-	if got := must(os.ReadFile(filepath.Join(must(s.Contents(pulled.ID)).Layers[0], "file"))); string(got) != "content of file" {
+	pulled := must.Have(s.Pull(t.Context(), serve(t, must.Have(mutate.AppendLayers(empty.Image, packed)), nil)+"/team/app:1", nil))
+	if got := must.Have(os.ReadFile(filepath.Join(must.Have(s.Contents(pulled.ID)).Layers[0], "file"))); string(got) != "content of file" {
 		t.Errorf("the file holds %q", got)
 	}
 }
@@ -213,30 +214,30 @@ func TestPullZstd(t *testing.T) {
 func TestLookupByDigest(t *testing.T) {
 	app := build(layer{{Name: "file"}})
 	s, repository := newStore(t), serve(t, app, nil)+"/team/app"
-	pulled := must(s.Pull(t.Context(), repository+":1", nil))
-	manifest, index := "@"+must(app.Digest()).String(), "@"+must(forPlatforms(app).Digest()).String()
+	pulled := must.Have(s.Pull(t.Context(), repository+":1", nil))
+	manifest, index := "@"+must.Have(app.Digest()).String(), "@"+must.Have(forPlatforms(app).Digest()).String()
 	for _, name := range []string{repository + manifest, repository + index, repository + ":other" + index, pulled.ID} {
-		if found, err := s.Lookup(name); err != nil || found.ID != must(app.ConfigName()).String() {
+		if found, err := s.Lookup(name); err != nil || found.ID != must.Have(app.ConfigName()).String() {
 			t.Errorf("%s: found %+v, %v", name, found, err)
 		}
 	}
 	if _, err := s.Lookup("example.test/other" + manifest); !errors.Is(err, runtime.ErrNotFound) {
 		t.Errorf("another repository: got %v, want ErrNotFound", err)
 	}
-	if listed := must(s.List()); len(listed) != 1 || listed[0] != pulled {
+	if listed := must.Have(s.List()); len(listed) != 1 || listed[0] != pulled {
 		t.Errorf("listed %+v, want only %+v", listed, pulled)
 	}
 }
 
 func TestWrongManifestOrConfiguration(t *testing.T) {
 	app, impostor := build(layer{{Name: "file"}}), build(layer{{Name: "evil"}})
-	for swapped, body := range map[v1.Hash][]byte{must(app.Digest()): must(impostor.RawManifest()), must(app.ConfigName()): must(impostor.RawConfigFile())} {
+	for swapped, body := range map[v1.Hash][]byte{must.Have(app.Digest()): must.Have(impostor.RawManifest()), must.Have(app.ConfigName()): must.Have(impostor.RawConfigFile())} {
 		host := serve(t, app, func(w http.ResponseWriter, r *http.Request) bool {
 			if !strings.HasSuffix(r.URL.Path, swapped.String()) {
 				return false
 			}
 			w.Header().Set("Content-Type", string(types.DockerManifestSchema2))
-			must(w.Write(body))
+			must.Have(w.Write(body))
 			return true
 		})
 		s := newStore(t)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/simulated"
 )
@@ -19,13 +20,6 @@ import (
 func newRuntime(ranges *[]netip.Prefix) (*simulated.Runtime, *clocktesting.FakeClock) {
 	clock := clocktesting.NewFakeClock(time.Unix(1e9, 0))
 	return simulated.New(simulated.Config{Clock: clock, PodCIDRs: func(context.Context) ([]netip.Prefix, error) { return *ranges, nil }}), clock
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestAddresses(t *testing.T) {
@@ -45,7 +39,7 @@ func TestAddresses(t *testing.T) {
 	}
 	start("0", "[fd00::2 10.0.0.10]")
 	start("a", "no free address in 10.0.0.8/29")
-	must(t, rt.StopSandbox(t.Context(), "3"))
+	must.Pass(t, rt.StopSandbox(t.Context(), "3"))
 	start("a", "[fd00::8 10.0.0.13]")
 }
 
@@ -53,14 +47,14 @@ func TestCommands(t *testing.T) {
 	rt, clock := newRuntime(nil)
 	notified := 0
 	rt.Notify(func(types.UID) { notified++ })
-	must(t, rt.StartSandbox(t.Context(), runtime.SandboxConfig{UID: "a", HostNetwork: true}))
+	must.Pass(t, rt.StartSandbox(t.Context(), runtime.SandboxConfig{UID: "a", HostNetwork: true}))
 	for _, command := range [][]string{{"true"}, {"/bin/false"}, {"sleep", "5"}, {"httpd"}} {
-		must(t, rt.StartContainer(t.Context(), "a", runtime.ContainerConfig{Name: command[0], Command: command}))
+		must.Pass(t, rt.StartContainer(t.Context(), "a", runtime.ContainerConfig{Name: command[0], Command: command}))
 	}
 	wantExits := func(want string) runtime.Pod {
 		t.Helper()
 		pod, err := rt.Pod(t.Context(), "a")
-		must(t, err)
+		must.Pass(t, err)
 		var got string
 		for _, c := range pod.Containers {
 			if c.Exit != nil {
@@ -83,11 +77,11 @@ func TestCommands(t *testing.T) {
 	go func() {
 		followed <- rt.Logs(t.Context(), pod.Containers[3].ID, runtime.LogOptions{Follow: true}, io.Discard)
 	}()
-	must(t, rt.StopSandbox(t.Context(), "a"))
-	must(t, <-followed)
+	must.Pass(t, rt.StopSandbox(t.Context(), "a"))
+	must.Pass(t, <-followed)
 	wantExits("0 1 0 137 ")
 
-	must(t, rt.RemovePod(t.Context(), "a"))
+	must.Pass(t, rt.RemovePod(t.Context(), "a"))
 	if _, err := rt.Pod(t.Context(), "a"); !errors.Is(err, runtime.ErrNotFound) {
 		t.Errorf("after removal: %v", err)
 	}

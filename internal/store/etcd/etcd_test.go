@@ -28,23 +28,13 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/proa-project/proa/internal/auth/pki"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 	"github.com/proa-project/proa/internal/store/etcd"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 func eventually(t *testing.T, done func() bool) {
 	t.Helper()
@@ -75,9 +65,9 @@ type mirror struct {
 func open(t *testing.T, config etcd.Config) mirror {
 	m := mirror{t: t, clock: clocktesting.NewFakeClock(time.Now())}
 	config.Clock = m.clock
-	m.client = must(etcd.Open(t.Context(), config))
-	m.Store = must(store.OpenShared(t.Context(), m.client, []*store.Resource{things, events}, m.clock, slog.New(slog.DiscardHandler)))
-	t.Cleanup(func() { check(m.Close()) })
+	m.client = must.Have(etcd.Open(t.Context(), config))
+	m.Store = must.Have(store.OpenShared(t.Context(), m.client, []*store.Resource{things, events}, m.clock, slog.New(slog.DiscardHandler)))
+	t.Cleanup(func() { must.Succeed(m.Close()) })
 	return m
 }
 
@@ -93,7 +83,7 @@ func (m mirror) put(r *store.Resource, name string, guards ...store.Guard) error
 	if previous != nil {
 		object.UID = previous.Object.GetUID()
 	}
-	return m.Commit(m.t.Context(), guards, must(m.Put(r, object, previous)))
+	return m.Commit(m.t.Context(), guards, must.Have(m.Put(r, object, previous)))
 }
 
 func (m mirror) remove(r *store.Resource, name string) error {
@@ -102,7 +92,7 @@ func (m mirror) remove(r *store.Resource, name string) error {
 
 // state returns each thing's UID and revision, as of now.
 func (m mirror) state() map[string]string {
-	check(m.Sync(m.t.Context()))
+	must.Succeed(m.Sync(m.t.Context()))
 	state := map[string]string{}
 	for entry := range m.Snapshot().Table(things).Scan(store.Range{}) {
 		state[entry.Key.Name] = fmt.Sprint(entry.Object.GetUID(), entry.Revision)
@@ -111,7 +101,7 @@ func (m mirror) state() map[string]string {
 }
 
 func admin(t *testing.T, url string) *clientv3.Client {
-	client := must(clientv3.New(clientv3.Config{Endpoints: []string{url}, Logger: zap.NewNop()}))
+	client := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{url}, Logger: zap.NewNop()}))
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -130,20 +120,20 @@ func TestOneMember(t *testing.T) {
 func testGuards(t *testing.T, config etcd.Config) {
 	a, b := open(t, config), open(t, config)
 	for _, change := range []func() error{func() error { return a.put(things, "x") }, func() error { return a.remove(things, "x") }} {
-		check(b.Sync(t.Context()))
+		must.Succeed(b.Sync(t.Context()))
 		untouched := store.Guard{Resource: things, Revision: b.Snapshot().Revision()}
-		check(a.put(events, "elsewhere"))
-		check(b.put(events, "early", untouched))
-		check(change())
+		must.Succeed(a.put(events, "elsewhere"))
+		must.Succeed(b.put(events, "early", untouched))
+		must.Succeed(change())
 		if err := b.put(events, "late", untouched); !errors.Is(err, store.ErrConflict) {
 			t.Errorf("a guard on a resource that another server changed got %v", err)
 		}
 	}
 
-	check(a.put(things, "lease"))
+	must.Succeed(a.put(things, "lease"))
 	fenced := store.WithFence(t.Context(), store.Guard{Resource: things, Key: a.entry(things, "lease").Key, Revision: a.entry(things, "lease").Revision})
-	check(b.Sync(t.Context()))
-	check(b.put(things, "lease"))
+	must.Succeed(b.Sync(t.Context()))
+	must.Succeed(b.put(things, "lease"))
 	if err := a.Commit(fenced, nil, store.Delete(events, a.entry(events, "elsewhere"))); !errors.Is(err, store.ErrFenced) || a.entry(events, "elsewhere") == nil {
 		t.Errorf("a former leader's write got %v", err)
 	}
@@ -159,11 +149,11 @@ func testGuards(t *testing.T, config etcd.Config) {
 
 func testAttach(t *testing.T, config etcd.Config) {
 	a, b, widgets := open(t, config), open(t, config), resource("example.test/widgets", 0)
-	check(a.Attach(widgets))
-	check(a.put(widgets, "gone"))
+	must.Succeed(a.Attach(widgets))
+	must.Succeed(a.put(widgets, "gone"))
 	listed := a.Snapshot().Revision()
-	check(errors.Join(a.put(widgets, "kept"), a.remove(widgets, "gone"), b.Sync(t.Context()), b.Attach(widgets)))
-	check(errors.Join(a.put(widgets, "later"), b.Sync(t.Context())))
+	must.Succeed(errors.Join(a.put(widgets, "kept"), a.remove(widgets, "gone"), b.Sync(t.Context()), b.Attach(widgets)))
+	must.Succeed(errors.Join(a.put(widgets, "later"), b.Sync(t.Context())))
 	if b.entry(widgets, "kept") == nil || b.entry(widgets, "later") == nil || b.entry(widgets, "gone") != nil {
 		t.Errorf("a resource that was attached late has %d objects", b.Snapshot().Table(widgets).Len())
 	}
@@ -181,22 +171,22 @@ func testRebuild(t *testing.T, config etcd.Config) {
 	b, told := open(t, config), map[string]string{}
 	_, follower := b.Follow()
 	for range 5 {
-		watcher := must(b.Watch(things, store.Route{}, b.Snapshot().Revision()))
+		watcher := must.Have(b.Watch(things, store.Route{}, b.Snapshot().Revision()))
 		link.Hold(true, true)
 		for range 30 {
 			if name := fmt.Sprint(random.IntN(8)); a.entry(things, name) != nil && random.IntN(3) == 0 {
-				check(a.remove(things, name))
+				must.Succeed(a.remove(things, name))
 			} else {
-				check(a.put(things, name))
+				must.Succeed(a.put(things, name))
 			}
 		}
-		check(a.client.Compact(t.Context(), a.Snapshot().Revision()))
+		must.Succeed(a.client.Compact(t.Context(), a.Snapshot().Revision()))
 		link.Reset(target)
 		link.Hold(false, false)
 		want := a.state()
-		check(b.Sync(t.Context()))
+		must.Succeed(b.Sync(t.Context()))
 		changes, _, err := follower.Take()
-		check(err)
+		must.Succeed(err)
 		for _, c := range changes {
 			if c.Old != nil && c.New != nil && c.Old.Object.GetUID() != c.New.Object.GetUID() {
 				t.Errorf("a successor of %s is shown as an update", c.Old.Key)
@@ -232,34 +222,34 @@ func testUnknownOutcome(t *testing.T, config etcd.Config) {
 
 func testOutsiders(t *testing.T, config etcd.Config) {
 	a, raw, folder := open(t, config), admin(t, config.Servers[0]), "/"+config.Prefix+"/things/"
-	check(errors.Join(a.put(things, "x"), a.put(things, "y")))
-	watcher := must(a.Watch(things, store.Route{}, a.Snapshot().Revision()))
-	must(raw.Delete(t.Context(), folder, clientv3.WithPrefix()))
+	must.Succeed(errors.Join(a.put(things, "x"), a.put(things, "y")))
+	watcher := must.Have(a.Watch(things, store.Route{}, a.Snapshot().Revision()))
+	must.Have(raw.Delete(t.Context(), folder, clientv3.WithPrefix()))
 	if _, err := watcher.Next(t.Context()); !errors.As(err, new(*store.ExpiredError)) {
 		t.Errorf("two deletions at one revision gave a watch %v", err)
 	}
 	eventually(t, func() bool { return len(a.state()) == 0 })
 
-	must(raw.Put(t.Context(), folder+"ns/bad", "noise"))
-	_, err := store.OpenShared(t.Context(), must(etcd.Open(t.Context(), config)), []*store.Resource{things}, clock.RealClock{}, slog.New(slog.DiscardHandler))
+	must.Have(raw.Put(t.Context(), folder+"ns/bad", "noise"))
+	_, err := store.OpenShared(t.Context(), must.Have(etcd.Open(t.Context(), config)), []*store.Resource{things}, clock.RealClock{}, slog.New(slog.DiscardHandler))
 	if err == nil || !strings.Contains(err.Error(), "things/ns/bad") {
 		t.Errorf("opening with a damaged value got %v", err)
 	}
-	must(raw.Delete(t.Context(), folder+"ns/bad"))
-	check(a.put(things, "z")) // the running one has got past it
+	must.Have(raw.Delete(t.Context(), folder+"ns/bad"))
+	must.Succeed(a.put(things, "z")) // the running one has got past it
 }
 
 func testExpiry(t *testing.T, config etcd.Config) {
 	a, b := open(t, config), open(t, config)
-	check(errors.Join(a.put(events, "x"), a.put(events, "y"), b.Sync(t.Context())))
-	watcher := must(a.Watch(events, store.Route{}, a.Snapshot().Revision()))
+	must.Succeed(errors.Join(a.put(events, "x"), a.put(events, "y"), b.Sync(t.Context())))
+	watcher := must.Have(a.Watch(events, store.Route{}, a.Snapshot().Revision()))
 	eventually(t, func() bool {
 		b.clock.Step(10 * time.Minute)
 		return a.Snapshot().Table(events).Len() == 0
 	})
 	var changes []*store.Change
 	for len(changes) < 2 {
-		changes = append(changes, must(watcher.Next(t.Context()))...)
+		changes = append(changes, must.Have(watcher.Next(t.Context()))...)
 	}
 	if changes[0].Revision == changes[1].Revision || b.clock.Since(a.clock.Now()) < events.TTL-time.Minute {
 		t.Errorf("they expired at the revisions %d and %d, after %v", changes[0].Revision, changes[1].Revision, b.clock.Since(a.clock.Now()))
@@ -269,8 +259,8 @@ func testExpiry(t *testing.T, config etcd.Config) {
 func TestTheOnlyKnownMemberIsReplaced(t *testing.T) {
 	first := testenv.StartEtcd(t, 1, "--strict-reconfig-check=false")[0]
 	a, second := open(t, at(first.URL)), testenv.NewEtcdMember(t, "--strict-reconfig-check=false")
-	check(a.put(things, "before"))
-	added := must(admin(t, first.URL).MemberAdd(t.Context(), []string{second.PeerURL}))
+	must.Succeed(a.put(things, "before"))
+	added := must.Have(admin(t, first.URL).MemberAdd(t.Context(), []string{second.PeerURL}))
 	second.Flags = append(second.Flags, testenv.InitialCluster([]*testenv.EtcdMember{first, second}), "--initial-cluster-state=existing")
 	second.Start()
 	second.Await()
@@ -287,22 +277,22 @@ func TestTheOnlyKnownMemberIsReplaced(t *testing.T) {
 		return err == nil && len(list.Members) == 1
 	})
 	first.Kill()
-	check(errors.Join(a.Sync(t.Context()), a.put(things, "after")))
+	must.Succeed(errors.Join(a.Sync(t.Context()), a.put(things, "after")))
 	if state := open(t, at(second.URL)).state(); len(state) != 2 {
 		t.Errorf("the new member has %v", state)
 	}
 }
 
 func TestTLS(t *testing.T) {
-	dir, authority := t.TempDir(), must(pki.New(clock.RealClock{}))
+	dir, authority := t.TempDir(), must.Have(pki.New(clock.RealClock{}))
 	file := func(name string, data []byte) string {
-		check(os.WriteFile(filepath.Join(dir, name), data, 0o600))
+		must.Succeed(os.WriteFile(filepath.Join(dir, name), data, 0o600))
 		return filepath.Join(dir, name)
 	}
-	credential := must(authority.IssueClient("proa", nil, time.Hour))
+	credential := must.Have(authority.IssueClient("proa", nil, time.Hour))
 	member, url := testenv.NewEtcdMember(t), "https://"+testenv.FreeAddress(t)
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	check(err)
+	must.Succeed(err)
 	config := etcd.Config{Servers: []string{url}, CAFile: file("etcd.crt", certificate), CertFile: file("crt", credential.Certificate), KeyFile: file("key", credential.Key)}
 	member.Flags = []string{
 		"--listen-client-urls=" + url + "," + member.URL, "--cert-file=" + config.CAFile, "--key-file=" + file("etcd.key", key),
@@ -311,7 +301,7 @@ func TestTLS(t *testing.T) {
 	member.Start()
 	member.Await()
 	a := open(t, config)
-	check(a.put(things, "x"))
+	must.Succeed(a.put(things, "x"))
 	if endpoints := a.client.Endpoints(); len(endpoints) != 1 {
 		t.Errorf("a client that was given TLS would use %v", endpoints)
 	}
@@ -333,7 +323,7 @@ func (*oldMember) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse
 }
 
 func TestRefusals(t *testing.T) {
-	listener, old := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
+	listener, old := must.Have(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
 	pb.RegisterMaintenanceServer(old, new(oldMember))
 	go func() { _ = old.Serve(listener) }()
 	defer old.Stop()

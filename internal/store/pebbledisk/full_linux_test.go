@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 )
 
@@ -16,9 +17,9 @@ func TestFullTmpfs(t *testing.T) {
 	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=48m"); err != nil {
 		t.Skip("cannot mount a tmpfs: ", err)
 	}
-	defer func() { succeed(syscall.Unmount(dir, 0)) }()
-	d := must(Open(filepath.Join(dir, "db"), quiet))
-	defer func() { succeed(d.Close()) }()
+	defer func() { must.Succeed(syscall.Unmount(dir, 0)) }()
+	d := must.Have(Open(filepath.Join(dir, "db"), quiet))
+	defer func() { must.Succeed(d.Close()) }()
 
 	var revision int64
 	acknowledged := map[int64]bool{}
@@ -29,7 +30,7 @@ func TestFullTmpfs(t *testing.T) {
 		return err
 	}
 	check := func() {
-		held := must(contents(d))
+		held := must.Have(contents(d))
 		for revision, ok := range acknowledged {
 			if ok && !held[revision] {
 				t.Fatalf("write %d is lost", revision)
@@ -38,7 +39,7 @@ func TestFullTmpfs(t *testing.T) {
 	}
 	// Another program takes all the room at once, or most of it and leaves the rest to the database.
 	for _, size := range []int{48 << 20, 20 << 20} {
-		succeed(write())
+		must.Succeed(write())
 		other := filepath.Join(dir, "other")
 		_ = os.WriteFile(other, make([]byte, size), 0o600)
 		for write() == nil {
@@ -50,9 +51,9 @@ func TestFullTmpfs(t *testing.T) {
 			t.Fatalf("want a refusal, got %v", err)
 		}
 		check()
-		succeed(os.Remove(other))
-		succeed(d.Writable())
-		succeed(write())
+		must.Succeed(os.Remove(other))
+		must.Succeed(d.Writable())
+		must.Succeed(write())
 		check()
 	}
 }

@@ -18,21 +18,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/store"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
-
-func must[T any](value T, err error) T {
-	succeed(err)
-	return value
-}
-
-func succeed(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // noise is a value that does not compress, and that follows from its revision.
 func noise(revision int64, size int) []byte {
@@ -71,7 +61,7 @@ func TestAnyFailureIsOutlived(t *testing.T) {
 		}))
 		d, err := OpenFS(fs, "db", quiet)
 		if err != nil {
-			d = must(OpenFS(fs, "db", quiet))
+			d = must.Have(OpenFS(fs, "db", quiet))
 		}
 		outcomes := map[int64]error{}
 		for revision := int64(1); revision <= 8; revision++ {
@@ -79,14 +69,14 @@ func TestAnyFailureIsOutlived(t *testing.T) {
 			if revision%3 == 0 {
 				_ = d.Compact()
 			}
-			must(contents(d))
+			must.Have(contents(d))
 		}
 		reached := changes.Swap(failing) >= failing
 		if outcomes[9] = d.Writable(); outcomes[9] == nil {
 			outcomes[9] = put(d, 9, 10)
 		}
-		after := must(OpenFS(memory.CrashClone(vfs.CrashCloneCfg{}), "db", quiet))
-		held := must(contents(after))
+		after := must.Have(OpenFS(memory.CrashClone(vfs.CrashCloneCfg{}), "db", quiet))
+		held := must.Have(contents(after))
 		for revision, err := range outcomes {
 			failure, _ := errors.AsType[*store.DiskError](err)
 			if (err == nil && !held[revision]) || (err != nil && failure == nil) || (failure != nil && failure.Refused && held[revision]) {
@@ -96,7 +86,7 @@ func TestAnyFailureIsOutlived(t *testing.T) {
 		if len(held) < 8 {
 			t.Errorf("change %d failed: writes did not resume: %v", failing, outcomes)
 		}
-		succeed(errors.Join(d.Close(), after.Close()))
+		must.Succeed(errors.Join(d.Close(), after.Close()))
 		if !reached {
 			t.Logf("tried %d failures", failing-1)
 			return
@@ -107,15 +97,15 @@ func TestAnyFailureIsOutlived(t *testing.T) {
 // crashed returns a folder as a crash would leave it, with two tables and 20 writes in its log.
 func crashed(t *testing.T) string {
 	live, left := t.TempDir(), t.TempDir()
-	d := must(Open(live, quiet))
+	d := must.Have(Open(live, quiet))
 	defer d.Close()
 	for revision := int64(1); revision <= 60; revision++ {
-		succeed(put(d, revision, 5000))
+		must.Succeed(put(d, revision, 5000))
 		if revision == 20 || revision == 40 {
-			succeed(d.db.Flush())
+			must.Succeed(d.db.Flush())
 		}
 	}
-	succeed(os.CopyFS(left, os.DirFS(live)))
+	must.Succeed(os.CopyFS(left, os.DirFS(live)))
 	return left
 }
 
@@ -143,20 +133,20 @@ func TestDamageIsReported(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			succeed(os.CopyFS(dir, os.DirFS(original)))
-			paths := must(filepath.Glob(filepath.Join(dir, test.files)))
+			must.Succeed(os.CopyFS(dir, os.DirFS(original)))
+			paths := must.Have(filepath.Glob(filepath.Join(dir, test.files)))
 			path := paths[len(paths)-1]
 			if name == "manifest's end" { // without the logs that could make up for it
-				for _, log := range must(filepath.Glob(filepath.Join(dir, "*.log"))) {
-					succeed(os.Remove(log))
+				for _, log := range must.Have(filepath.Glob(filepath.Join(dir, "*.log"))) {
+					must.Succeed(os.Remove(log))
 				}
 			}
-			succeed(os.WriteFile(path, test.harm(must(os.ReadFile(path))), 0o600))
+			must.Succeed(os.WriteFile(path, test.harm(must.Have(os.ReadFile(path))), 0o600))
 			for range 2 { // a refusal must not make the next start succeed
 				d, err := Open(dir, quiet)
 				if err == nil {
 					_, err = contents(d)
-					succeed(d.Close())
+					must.Succeed(d.Close())
 				}
 				want := cmp.Or(test.want, strings.TrimSuffix(filepath.Base(path), ".sst"))
 				if _, damaged := errors.AsType[*DamageError](err); !damaged || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "proa restore") {
@@ -169,12 +159,12 @@ func TestDamageIsReported(t *testing.T) {
 
 func TestTornTailIsNoDamage(t *testing.T) {
 	dir := crashed(t)
-	logs := must(filepath.Glob(filepath.Join(dir, "*.log")))
+	logs := must.Have(filepath.Glob(filepath.Join(dir, "*.log")))
 	path := logs[len(logs)-1]
-	succeed(os.Truncate(path, must(os.Stat(path)).Size()-1000))
-	d := must(Open(dir, quiet))
+	must.Succeed(os.Truncate(path, must.Have(os.Stat(path)).Size()-1000))
+	d := must.Have(Open(dir, quiet))
 	defer d.Close()
-	if held := must(contents(d)); len(held) != 59 {
+	if held := must.Have(contents(d)); len(held) != 59 {
 		t.Errorf("%d writes are left, want all but the torn one", len(held))
 	}
 }
@@ -182,17 +172,17 @@ func TestTornTailIsNoDamage(t *testing.T) {
 // A log's file is used again, and then ends in the intact chunks of its earlier life.
 func TestReusedLogIsNoDamage(t *testing.T) {
 	fs := vfs.NewCrashableMem()
-	d := must(OpenFS(fs, "db", quiet))
+	d := must.Have(OpenFS(fs, "db", quiet))
 	defer d.Close()
 	for revision := int64(1); revision <= 150; revision++ {
-		succeed(put(d, revision, 3000))
+		must.Succeed(put(d, revision, 3000))
 		if revision%48 == 0 {
-			succeed(d.db.Flush())
+			must.Succeed(d.db.Flush())
 		}
 	}
-	after := must(OpenFS(fs.CrashClone(vfs.CrashCloneCfg{}), "db", quiet))
+	after := must.Have(OpenFS(fs.CrashClone(vfs.CrashCloneCfg{}), "db", quiet))
 	defer after.Close()
-	if held := must(contents(after)); len(held) != 150 {
+	if held := must.Have(contents(after)); len(held) != 150 {
 		t.Errorf("%d writes are left", len(held))
 	}
 }
@@ -203,17 +193,17 @@ func TestChurnStaysBounded(t *testing.T) {
 	}
 	const live, size, rounds, bound = 32, 64 << 10, 9600, 128 << 20
 	fs := vfs.NewMem()
-	d := must(OpenFS(fs, "db", quiet))
+	d := must.Have(OpenFS(fs, "db", quiet))
 	defer d.Close()
 	value, most := noise(1, size), int64(0)
 	for revision := int64(live); revision < rounds; revision++ {
 		// New names come and old ones go, as with pods.
-		succeed(d.Write([]store.Record{
+		must.Succeed(d.Write([]store.Record{
 			{Key: fmt.Sprint("/registry/", revision-live), Revision: revision},
 			{Key: fmt.Sprint("/registry/", revision), Revision: revision, Value: value},
 		}))
 		var used int64
-		for _, name := range must(fs.List("db")) {
+		for _, name := range must.Have(fs.List("db")) {
 			if info, err := fs.Stat("db/" + name); err == nil {
 				used += info.Size()
 			}
@@ -237,13 +227,13 @@ func FuzzScanChunks(f *testing.F) {
 // The power fails before each step of a recovery, and any part of what was not synced survives.
 func TestPowerLossDuringRecovery(t *testing.T) {
 	memory, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 1))
-	d := must(OpenFS(memory, "db", quiet))
-	succeed(errors.Join(put(d, 1, 10), d.Close()))
+	d := must.Have(OpenFS(memory, "db", quiet))
+	must.Succeed(errors.Join(put(d, 1, 10), d.Close()))
 	var (
 		mu   sync.Mutex // guards left and random
 		left []*vfs.MemFS
 	)
-	succeed(must(OpenFS(errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	must.Succeed(must.Have(OpenFS(errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		mu.Lock()
 		defer mu.Unlock()
 		for i := 0; i < 8 && op.Kind.ReadOrWrite() == errorfs.OpIsWrite; i++ {
@@ -256,9 +246,9 @@ func TestPowerLossDuringRecovery(t *testing.T) {
 		if err != nil {
 			t.Fatalf("step %d: %v", i/8, err)
 		}
-		if !must(contents(d))[1] {
+		if !must.Have(contents(d))[1] {
 			t.Errorf("step %d: the write is lost", i/8)
 		}
-		succeed(d.Close())
+		must.Succeed(d.Close())
 	}
 }

@@ -27,23 +27,13 @@ import (
 	"github.com/proa-project/proa/internal/agent/stats"
 	"github.com/proa-project/proa/internal/agent/volume"
 	"github.com/proa-project/proa/internal/cluster/clustertest"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/runtime/builtin/builtintest"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/testenv"
 )
 
 func TestMain(m *testing.M) { builtintest.Main(m) }
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
 
 // hasty is a clock that ticks a hundred times as often as it is asked to.
 type hasty struct{ clock.RealClock }
@@ -54,22 +44,22 @@ func TestRealContainers(t *testing.T) {
 	dir := t.TempDir()
 	rt, cluster, log := builtintest.Open(t, dir), clustertest.Start(t), slog.New(slog.NewTextHandler(t.Output(), nil))
 	credentials, _ := cluster.As(t, "system:node:n1", "system:nodes")
-	a := must(agent.New(agent.Config{
-		NodeName: "n1", Client: must(agent.NewClient(credentials)), Runtime: rt, Dir: dir, ResolvConf: os.DevNull,
+	a := must.Have(agent.New(agent.Config{
+		NodeName: "n1", Client: must.Have(agent.NewClient(credentials)), Runtime: rt, Dir: dir, ResolvConf: os.DevNull,
 		Addresses: []netip.Addr{netip.MustParseAddr(testenv.HostAddress)}, Log: log,
 	}))
 	meter := stats.New(stats.Config{
 		Runtime: rt, Pods: a.Pods, Clock: clock.RealClock{}, Log: log,
-		Machine: &stats.Machine{Usage: cgroup.MachineUsage, Dir: dir, Volumes: must(volume.NewStore(dir)).Paths},
+		Machine: &stats.Machine{Usage: cgroup.MachineUsage, Dir: dir, Volumes: must.Have(volume.NewStore(dir)).Paths},
 	})
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
-	running.Go(func() { check(a.Run(t.Context())) })
+	running.Go(func() { must.Succeed(a.Run(t.Context())) })
 	manage := func(hard string) {
 		options := eviction.DefaultOptions()
 		options.Hard = hard
 		manager := eviction.New(eviction.Config{
-			Policy: must(options.Parse()), Runtime: rt, Meter: meter, Pods: a.Pods, Evict: a.Evict,
+			Policy: must.Have(options.Parse()), Runtime: rt, Meter: meter, Pods: a.Pods, Evict: a.Evict,
 			SetCondition: a.Reporter().SetCondition, ImagesChanged: a.Reporter().Changed, Warn: func(string, string) {},
 			Clock: hasty{}, Log: log,
 		})
@@ -80,13 +70,13 @@ func TestRealContainers(t *testing.T) {
 	eventually := func(what string, holds func() bool) {
 		t.Helper()
 		if wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
-			t.Fatalf("waited in vain for %s: %v", what, must(pods.List(t.Context(), metav1.ListOptions{})))
+			t.Fatalf("waited in vain for %s: %v", what, must.Have(pods.List(t.Context(), metav1.ListOptions{})))
 		}
 	}
 	await := func(name, want string) {
 		t.Helper()
 		eventually(want, func() bool {
-			s := must(pods.Get(t.Context(), name, metav1.GetOptions{})).Status
+			s := must.Have(pods.Get(t.Context(), name, metav1.GetOptions{})).Status
 			return strings.HasPrefix(fmt.Sprint(s.Phase, " ", s.Reason, " ", s.Message), want)
 		})
 	}
@@ -125,7 +115,7 @@ func TestRealContainers(t *testing.T) {
 	manage("memory.available<1Pi")
 	await("modest", "Failed Evicted The node was low on resource: memory.")
 	eventually("memory pressure", func() bool {
-		for _, c := range must(cluster.Client.CoreV1().Nodes().Get(t.Context(), "n1", metav1.GetOptions{})).Status.Conditions {
+		for _, c := range must.Have(cluster.Client.CoreV1().Nodes().Get(t.Context(), "n1", metav1.GetOptions{})).Status.Conditions {
 			if c.Type == corev1.NodeMemoryPressure {
 				return c.Status == corev1.ConditionTrue
 			}
