@@ -56,8 +56,8 @@ func holderOf(p Plan, address *net.TCPAddr) (holder string, own bool) {
 	if err != nil {
 		return "", false
 	}
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6()
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // Netlink would need a kernel module that may be missing.
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // As above.
 	var sockets []string
 	for _, s := range slices.Concat(v4, v6) {
 		meets := address.IP == nil || address.IP.IsUnspecified() || s.LocalAddr.IsUnspecified() || s.LocalAddr.Equal(address.IP)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +22,7 @@ func FuzzDecodeDifference(f *testing.F) {
 	first, _ := pod.Marshal()
 	pod.Spec.Containers, pod.Spec.SecurityContext.RunAsUser = append(pod.Spec.Containers, corev1.Container{Name: "b"}), new(int64(1))
 	second, _ := pod.Marshal()
-	both := append(first[:len(first):len(first)], second...)
+	both := slices.Concat(first, second)
 	for _, seed := range [][2][]byte{{first, second}, {second, first}, {first, both}, {both, second}, {first, second[:len(second)-3]}, {nil, second}} {
 		f.Add(seed[0], seed[1])
 	}
