@@ -79,7 +79,9 @@ func (m *Manager) collectImages(ctx context.Context, node stats.Node) error {
 	usedPercent := func(n stats.Node) float64 {
 		return 100 * float64(n.ImageFS.Bytes-min(n.ImageFS.AvailableBytes, n.ImageFS.Bytes)) / float64(max(n.ImageFS.Bytes, 1))
 	}
-	if o.ImageGCHighThreshold == 100 || usedPercent(node) < float64(o.ImageGCHighThreshold) {
+	// Images that were loaded before the start may be for pods that are yet to come.
+	young := m.config.Clock.Now().Sub(m.began) < o.MinimumImageAge
+	if o.ImageGCHighThreshold == 100 || young || usedPercent(node) < float64(o.ImageGCHighThreshold) {
 		return m.surveyImages(ctx)
 	}
 	return m.removeImages(ctx, func(n stats.Node) bool { return usedPercent(n) <= float64(o.ImageGCLowThreshold) })

@@ -65,6 +65,7 @@ type Manager struct {
 	evicted    sets.Set[types.UID] // and still among the pods
 	images     imageUses
 	surveyed   time.Time
+	began      time.Time
 	complaints map[string]string // the last error of each task
 }
 
@@ -78,7 +79,7 @@ type pending struct {
 
 // New returns a manager.
 func New(config Config) *Manager {
-	return &Manager{config: config, evicted: sets.New[types.UID](), complaints: map[string]string{}}
+	return &Manager{began: config.Clock.Now(), config: config, evicted: sets.New[types.UID](), complaints: map[string]string{}}
 }
 
 // Run watches the node until ctx ends. Call it once.

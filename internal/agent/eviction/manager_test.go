@@ -167,6 +167,17 @@ func TestLimits(t *testing.T) {
 	})
 }
 
+func TestImagesThatWereLoadedBeforehandOutlastTheStart(t *testing.T) {
+	options := DefaultOptions()
+	options.Hard = ""
+	w := &world{images: []runtime.Image{{ID: "loaded"}}}
+	run(t, options, w, func() {
+		w.disk = 100
+		w.after(110, "")
+		w.after(10, "remove loaded")
+	})
+}
+
 func TestImageCollection(t *testing.T) {
 	options := DefaultOptions()
 	options.Hard = ""
