@@ -75,16 +75,16 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require k8s.io/mount-utils v0.37.2
-
 require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/coreos/go-semver v0.3.1 // indirect
+	github.com/go-json-experiment/json v1.27.2
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/tidwall/match v1.2.0 // indirect
 	github.com/tidwall/pretty v1.3.1 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.7.0 // indirect
 	go.uber.org/multierr v1.11.0 // indirect
+	k8s.io/mount-utils v0.37.2
 )
 
 require (

@@ -65,7 +65,7 @@ func create[T store.Object](c *caller, name string, documents ...string) error {
 	if err := layer(object, documents...); err != nil {
 		return err
 	}
-	_, err := c.Registry.Create(warning.WithWarningRecorder(c.Context(), c), r, object)
+	_, err := c.Registry.Create(warning.WithWarningRecorder(c.Context(), c), r, registry.CopyOf(object))
 	return err
 }
 

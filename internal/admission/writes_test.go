@@ -47,7 +47,7 @@ func (w writer) done(object store.Object, err error) store.Object {
 
 func (w writer) create(object store.Object, documents ...string) store.Object {
 	w.done(object, layer(object, documents...))
-	return w.done(w.registry.Create(w.Context(), w.request(object, ""), object))
+	return w.done(w.registry.Create(w.Context(), w.request(object, ""), registry.CopyOf(object)))
 }
 
 // churn creates an object, and measures replacing it after each change.
@@ -55,7 +55,7 @@ func (w writer) churn(object store.Object, change func(n int)) {
 	object.SetResourceVersion(w.create(object, `metadata: {namespace: ns, name: web}`).GetResourceVersion())
 	for n := 0; w.Loop(); n++ {
 		change(n)
-		result, err := w.registry.Replace(w.Context(), w.request(object, ""), object)
+		result, err := w.registry.Replace(w.Context(), w.request(object, ""), registry.CopyOf(object))
 		object.SetResourceVersion(w.done(result.Object, err).GetResourceVersion())
 	}
 }

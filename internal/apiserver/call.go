@@ -93,6 +93,10 @@ func (c *call) decode(into runtime.Object) error {
 	if err != nil {
 		return err
 	}
+	return c.decodeBody(body, into)
+}
+
+func (c *call) decodeBody(body []byte, into runtime.Object) error {
 	doubts, err := wire.Decode(c.r.Header.Get("Content-Type"), body, c.route.gvk, into)
 	if err != nil {
 		return err
@@ -147,11 +151,13 @@ func (c *call) encode(object store.Object) ([]byte, error) {
 	case wire.Metadata:
 		return c.format.Encoding.Encode(wire.Metadata, metadataOf(object))
 	case wire.Table:
-		table, err := c.table(metav1.ListMeta{ResourceVersion: object.GetResourceVersion()}, []store.Object{object})
+		table, rows, err := c.table(metav1.ListMeta{ResourceVersion: object.GetResourceVersion()}, []store.Object{object})
 		if err != nil {
 			return nil, err
 		}
-		return c.format.Encoding.Encode(wire.Table, table)
+		var text bytes.Buffer
+		err = c.format.Encoding.WriteTable(&text, table, rows)
+		return text.Bytes(), err
 	case wire.MetadataList:
 		return nil, errNotAcceptable("the response is a single object, so it cannot be a " + wire.MetadataList.Kind)
 	}

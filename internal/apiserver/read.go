@@ -5,7 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -137,39 +140,53 @@ func errTooNew(wanted, present int64) error {
 	return err
 }
 
-func (c *call) replyList(meta metav1.ListMeta, items []store.Object) error {
-	gvk := c.route.GroupVersion().WithKind(c.route.listKind())
+func (c *call) replyList(meta metav1.ListMeta, objects []store.Object) error {
+	gvk, items := c.route.GroupVersion().WithKind(c.route.listKind()), slices.Values(objects)
 	switch c.format.As {
 	case wire.Table:
-		table, err := c.table(meta, items)
-		if err != nil {
-			return err
+		table, rows, err := c.table(meta, objects)
+		if err == nil {
+			c.stream(func(out io.Writer) error { return c.format.Encoding.WriteTable(out, table, rows) })
 		}
-		return c.replyAs(http.StatusOK, wire.Table, table)
+		return err
 	case wire.MetadataList:
-		gvk = wire.MetadataList
-		for i, item := range items {
-			metadata := metadataOf(item)
-			metadata.SetGroupVersionKind(wire.Metadata)
-			items[i] = metadata
-		}
+		gvk, items = wire.MetadataList, metadataOfEach(objects)
 	case wire.Metadata:
 		return errNotAcceptable("the response is a list, so it cannot be a " + wire.Metadata.Kind)
 	default:
-		var err error
-		if items, err = c.route.show(items); err != nil {
+		shown, err := c.route.show(objects)
+		if err != nil {
 			return err
 		}
-		for i, item := range items {
+		for i, item := range shown {
 			if custom, ok := item.(*kinds.Custom); ok {
-				items[i] = custom.Typed() // unlike built-in items, these name their kind
+				shown[i] = custom.Typed() // unlike built-in items, these name their kind
+			}
+		}
+		items = slices.Values(shown)
+	}
+	c.stream(func(out io.Writer) error { return c.format.Encoding.WriteList(out, gvk, meta, items) })
+	return nil
+}
+
+// metadataOfEach yields the same memory each time.
+func metadataOfEach(objects []store.Object) iter.Seq[store.Object] {
+	return func(yield func(store.Object) bool) {
+		var metadata metav1.PartialObjectMetadata
+		metadata.SetGroupVersionKind(wire.Metadata)
+		for _, object := range objects {
+			if metadata.ObjectMeta = *objectMetaOf(object); !yield(&metadata) {
+				return
 			}
 		}
 	}
+}
+
+// stream answers with a body that may be too long to hold.
+func (c *call) stream(write func(io.Writer) error) {
 	c.w.Header().Set("Content-Type", string(c.format.Encoding))
 	out := compressing(c.w, c.r)
-	if err := errors.Join(c.format.Encoding.WriteList(out, gvk, meta, items), out.Close()); err != nil {
+	if err := errors.Join(write(out), out.Close()); err != nil {
 		panic(http.ErrAbortHandler) // so that part of a list cannot pass for all of it
 	}
-	return nil
 }

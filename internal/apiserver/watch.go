@@ -2,7 +2,6 @@ package apiserver
 
 import (
 	"errors"
-	"reflect"
 	"strconv"
 	"time"
 
@@ -168,7 +167,9 @@ func (w *watchStream) sendChange(change *store.Change) error {
 		event = watch.Added
 	case !is:
 		event, format = watch.Deleted, "before;"+format
-		object = func() store.Object { return atRevision(change.Old.Object, change.Revision) }
+		object = func() store.Object {
+			return store.WithVersion(change.Old.Object, strconv.FormatInt(change.Revision, 10))
+		}
 	}
 	if !w.format.As.Empty() {
 		return w.sendObject(event, object())
@@ -207,13 +208,4 @@ func (w *watchStream) sendBookmark(revision int64, annotations map[string]string
 		return err
 	}
 	return w.out.write(watch.Bookmark, data)
-}
-
-// atRevision returns a shallow copy of an object with another resourceVersion.
-func atRevision(object store.Object, revision int64) store.Object {
-	clone := reflect.New(reflect.TypeOf(object).Elem())
-	clone.Elem().Set(reflect.ValueOf(object).Elem())
-	object = clone.Interface().(store.Object)
-	object.SetResourceVersion(strconv.FormatInt(revision, 10))
-	return object
 }

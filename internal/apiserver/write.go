@@ -15,6 +15,7 @@ import (
 
 	"github.com/proa-project/proa/internal/apiserver/wire"
 	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/store"
 )
 
 // request describes the call to the registry.
@@ -53,24 +54,41 @@ func (c *call) checkOptions(kind string) error {
 	return nil
 }
 
-func (c *call) create() error {
-	object := c.route.kind.New()
-	if err := cmp.Or(c.checkOptions("CreateOptions"), c.decode(object)); err != nil {
-		return err
+// sent checks a create or an update. The source decodes the body anew for a
+// second attempt, which is rare, and so spares the first a copy.
+func (c *call) sent(options string) (registry.Source, error) {
+	body, err := c.body()
+	if err := cmp.Or(c.checkOptions(options), err); err != nil {
+		return nil, err
 	}
-	created, err := c.Registry.Create(c.ctx, c.request(), object)
+	decode := func() (store.Object, error) {
+		object := c.route.kind.New()
+		return object, c.decodeBody(body, object)
+	}
+	unused, err := decode()
+	return func() (object store.Object, err error) {
+		if object, unused = unused, nil; object != nil {
+			return object, nil
+		}
+		return decode()
+	}, err
+}
+
+func (c *call) create() error {
+	source, err := c.sent("CreateOptions")
 	if err != nil {
 		return err
 	}
-	return c.reply(http.StatusCreated, created)
+	created, err := c.Registry.Create(c.ctx, c.request(), source)
+	return c.replyResult(registry.Result{Object: created, Created: true}, err)
 }
 
 func (c *call) update() error {
-	object := c.route.kind.New()
-	if err := cmp.Or(c.checkOptions("UpdateOptions"), c.decode(object)); err != nil {
+	source, err := c.sent("UpdateOptions")
+	if err != nil {
 		return err
 	}
-	return c.replyResult(c.Registry.Replace(c.ctx, c.request(), object))
+	return c.replyResult(c.Registry.Replace(c.ctx, c.request(), source))
 }
 
 func (c *call) replyResult(result registry.Result, err error) error {

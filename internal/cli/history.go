@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
@@ -92,30 +90,4 @@ func (f *historyFlags) show(ctx context.Context, out io.Writer, kind, name strin
 	}
 	_, err = io.WriteString(out, answer.Text(title, time.Local))
 	return err
-}
-
-// minHistorySize leaves each of the history's files room for some records.
-const minHistorySize = 64 << 10
-
-// registerHistory adds the flags that bound a server's history.
-func registerHistory(flags *pflag.FlagSet, limits *history.Limits) {
-	*limits = history.Limits{MaxAge: history.DefaultMaxAge, MaxSize: history.DefaultMaxSize}
-	flags.Var(single(&limits.MaxAge, parseHistoryAge), "history-max-age", "keep changes in the history for this `DURATION`; 0 keeps none (default 168h)")
-	flags.Var(single(&limits.MaxSize, parseHistorySize), "history-max-size", "keep the history's files within this `SIZE`; 0 keeps none (default 128Mi)")
-}
-
-func parseHistoryAge(text string) (time.Duration, error) {
-	age, err := time.ParseDuration(text)
-	if err != nil || age < 0 {
-		return 0, errors.New("it must be 0, or a duration such as 72h")
-	}
-	return age, nil
-}
-
-func parseHistorySize(text string) (int64, error) {
-	size, err := resource.ParseQuantity(text)
-	if err != nil || (!size.IsZero() && size.Value() < minHistorySize) {
-		return 0, errors.New("it must be 0, or a size of at least 64Ki, such as 500Mi")
-	}
-	return size.Value(), nil
 }

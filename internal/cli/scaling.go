@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -25,14 +24,4 @@ func registerScaling(flags *pflag.FlagSet, config *cluster.Config) {
 		"let each autoscaler read its metrics once in this `DURATION` (default "+cluster.DefaultSyncPeriod.String()+")")
 	flags.Var(single(s.DownscaleStabilization, durationOfAtLeast(0)), "horizontal-pod-autoscaler-downscale-stabilization",
 		"scale pods down only as far as all of this `DURATION` has called for (default "+s.DownscaleStabilization.String()+")")
-}
-
-func durationOfAtLeast(least time.Duration) func(string) (time.Duration, error) {
-	return func(text string) (time.Duration, error) {
-		d, err := time.ParseDuration(text)
-		if err == nil && d < least {
-			err = fmt.Errorf("it must be at least %s", least)
-		}
-		return d, err
-	}
 }

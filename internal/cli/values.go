@@ -2,7 +2,9 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -51,6 +53,16 @@ func commaList[T any](into *[]T, parse func(string) (T, error)) pflag.Value {
 		}
 		return nil
 	}}
+}
+
+func durationOfAtLeast(least time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(text)
+		if err == nil && d < least {
+			err = fmt.Errorf("it must be at least %s", least)
+		}
+		return d, err
+	}
 }
 
 func isExternalCloud(provider string) (bool, error) {

@@ -42,7 +42,7 @@ func (h *History) Record(write registry.Write, snapshot *store.Snapshot) {
 	r.action, r.uid, r.tenancy = actionOf(old, object), string(last.GetUID()), tenancyOf(last, snapshot)
 	r.revision, _ = strconv.ParseInt(last.GetResourceVersion(), 10, 64) // the store wrote it
 
-	if err := h.fill(&r, write.Resource.Codec, old, object); err != nil {
+	if err := h.fill(&r, write, old, object); err != nil {
 		h.config.Log.Warn("cannot keep a change's difference in the history", "object", r.key, "error", err)
 		r.before, r.after = nil, nil
 	}
@@ -54,23 +54,20 @@ func (h *History) Record(write registry.Write, snapshot *store.Snapshot) {
 }
 
 // fill gives a record its versions as they may lie on disk.
-func (h *History) fill(r *record, codec store.Codec, old, object store.Object) (err error) {
+func (h *History) fill(r *record, write registry.Write, old, object store.Object) (err error) {
 	was, _ := old.(*corev1.Secret)
 	if is, ok := object.(*corev1.Secret); ok {
-		if r.after, err = codec.Encode(withoutValues(is, was)); err != nil {
+		if r.after, err = write.Resource.Codec.Encode(withoutValues(is, was)); err != nil {
 			return err
 		}
 	}
 	if was != nil {
-		old = withoutValues(was, nil)
+		r.before, err = write.Resource.Codec.Encode(withoutValues(was, nil))
+	} else {
+		r.before, err = write.Op.Before()
 	}
-	if old != nil {
-		if r.before, err = codec.Encode(old); err != nil {
-			return err
-		}
-	}
-	if h.config.CipherID == "" {
-		return nil
+	if err != nil || h.config.CipherID == "" {
+		return err
 	}
 	return r.transform(h.config.Cipher.Seal)
 }

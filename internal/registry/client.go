@@ -46,7 +46,7 @@ func Create[T store.Object](ctx context.Context, c *Client, object T) (T, error)
 	if err != nil {
 		return typed[T](nil, err)
 	}
-	return typed[T](c.registry.Create(ctx, request, object))
+	return typed[T](c.registry.Create(ctx, request, CopyOf(object)))
 }
 
 // Update writes what change makes of a deep copy of a stored object. It fails

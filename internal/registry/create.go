@@ -12,17 +12,31 @@ import (
 // nameAttempts is how many generated names may turn out to be taken.
 const nameAttempts = 8
 
-// Create stores a new object, and returns it as stored. It leaves its argument unchanged.
-func (r *Registry) Create(ctx context.Context, request Request, object store.Object) (store.Object, error) {
-	if object.GetResourceVersion() != "" {
-		return nil, apierrors.NewBadRequest("resourceVersion should not be set on objects to be created")
-	}
+// Source returns the object that was sent, in memory that the write path may
+// change. It is called again if the write loses a race.
+type Source func() (store.Object, error)
+
+// CopyOf returns a source that leaves an object unchanged.
+func CopyOf(object store.Object) Source {
+	return func() (store.Object, error) { return object.DeepCopyObject().(store.Object), nil }
+}
+
+// Create stores a new object, and returns it as stored.
+func (r *Registry) Create(ctx context.Context, request Request, source Source) (store.Object, error) {
 	growStack(0)
 	for taken := 0; ; {
-		created, err := r.createOnce(ctx, request, object.DeepCopyObject().(store.Object))
+		object, err := source()
+		if err != nil {
+			return nil, err
+		}
+		if object.GetResourceVersion() != "" {
+			return nil, apierrors.NewBadRequest("resourceVersion should not be set on objects to be created")
+		}
+		unnamed := object.GetName() == ""
+		created, err := r.createOnce(ctx, request, object)
 		switch {
 		case errors.Is(err, store.ErrConflict):
-		case apierrors.IsAlreadyExists(err) && object.GetName() == "" && taken < nameAttempts:
+		case apierrors.IsAlreadyExists(err) && unnamed && taken < nameAttempts:
 			taken++
 		default:
 			return created, err

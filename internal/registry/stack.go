@@ -6,6 +6,9 @@ package registry
 //
 //go:noinline
 func growStack(at int) byte {
+	if at == 0 {
+		return 0 // the frame is made, but need not be cleared
+	}
 	var room [24 << 10]byte
 	return room[at]
 }

@@ -27,15 +27,16 @@ func (r *Registry) Update(ctx context.Context, request Request, edit Edit) (stor
 	return result.Object, err
 }
 
-// Replace is a PUT. It leaves its argument unchanged.
-func (r *Registry) Replace(ctx context.Context, request Request, object store.Object) (Result, error) {
+// Replace is a PUT.
+func (r *Registry) Replace(ctx context.Context, request Request, source Source) (Result, error) {
 	return r.upsert(ctx, request, request.Kind.CreateOnUpdate, r.tracked(request, func(stored store.Object) (store.Object, error) {
-		if stored != nil && request.Kind.RequireResourceVersion && object.GetResourceVersion() == "" {
+		object, err := source()
+		if err == nil && stored != nil && request.Kind.RequireResourceVersion && object.GetResourceVersion() == "" {
 			return nil, apierrors.NewInvalid(request.Kind.GroupKind(), request.Key.Name, field.ErrorList{
 				field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update"),
 			})
 		}
-		return object.DeepCopyObject().(store.Object), nil
+		return object, err
 	}))
 }
 

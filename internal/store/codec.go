@@ -90,15 +90,15 @@ func (c ProtobufCodec) unwrap(data []byte) ([]byte, error) {
 	if !ok {
 		return nil, errors.New("the value is not in the protobuf envelope")
 	}
-	kind, raw, err := openEnvelope(data)
+	kind, raw, err := OpenEnvelope(data)
 	if err == nil && kind.Kind != c.Kind.Kind {
 		err = fmt.Errorf("the value is a %s, not a %s", kind.Kind, c.Kind.Kind)
 	}
 	return raw, err
 }
 
-// openEnvelope reads a runtime.Unknown, without the copy of the object that its Unmarshal makes.
-func openEnvelope(data []byte) (kind runtime.TypeMeta, raw []byte, err error) {
+// OpenEnvelope reads a runtime.Unknown, without the copy of the object that its Unmarshal makes.
+func OpenEnvelope(data []byte) (kind runtime.TypeMeta, raw []byte, err error) {
 	const kindField, rawField = 1, 2
 	for len(data) > 0 && err == nil {
 		number, wireType, size := protowire.ConsumeField(data)

@@ -86,7 +86,7 @@ func (r *remote) receive(records []Record) error {
 				record.Expires = r.store.clock.Now().Add(ttl).Unix()
 			}
 			var err error
-			if op.next, err = r.store.decode(table.resource, record, donor{Entry: table.neighbour(key)}); err != nil {
+			if op.next, err = r.store.decode(table.resource, record, donorFor(table.resource.Codec, table.neighbour(key), record.Value)); err != nil {
 				return err
 			}
 		}
@@ -131,7 +131,7 @@ func (r *remote) rebuild() error {
 			if survivors[key] = old != nil; old != nil && old.Revision == record.Revision {
 				continue
 			}
-			entry, err := r.store.decode(table.resource, record, donor{Entry: table.neighbour(key)})
+			entry, err := r.store.decode(table.resource, record, donorFor(table.resource.Codec, table.neighbour(key), record.Value))
 			if err != nil {
 				return err
 			}

@@ -10,9 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// loadChunk is how many bytes of records one goroutine decodes in a row. Objects
-// share memory only within a chunk.
+// loadChunk is how many bytes of records one goroutine decodes in a row, each
+// with the one before as its donor.
 const loadChunk = 1 << 20
+
+var chunkBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // load reads a resource's objects from the backend, decoding on all cores.
 func (s *Store) load(resource *Resource) (*Table, error) {
@@ -21,15 +23,15 @@ func (s *Store) load(resource *Resource) (*Table, error) {
 		filling  sync.Mutex // guards table
 		decoders errgroup.Group
 		chunk    []Record
-		values   = scratch.Get().(*[]byte) // of the chunk's records
+		values   = chunkBuffers.Get().(*[]byte) // of the chunk's records
 	)
 	decoders.SetLimit(runtime.GOMAXPROCS(0))
 	flush := func() {
 		records, buffer := chunk, values
-		chunk, values = nil, scratch.Get().(*[]byte)
+		chunk, values = nil, chunkBuffers.Get().(*[]byte)
 		decoders.Go(func() error {
 			entries, err := s.decodeAll(resource, records)
-			scratch.Put(buffer)
+			chunkBuffers.Put(buffer)
 			filling.Lock()
 			defer filling.Unlock()
 			for _, entry := range entries {

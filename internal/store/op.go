@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"weak"
 )
 
 // Op is one write, encoded and ready to commit. It can be committed once.
@@ -15,6 +16,7 @@ type Op struct {
 	previous *Entry // nil to create
 	next     *Entry // nil to delete
 	value    []byte
+	before   []byte // the value of previous, if it is at hand
 	same     bool
 }
 
@@ -32,16 +34,18 @@ func (s *Store) Put(resource *Resource, object Object, previous *Entry) (Op, err
 	if previous == nil {
 		similar = s.Snapshot().Table(resource).neighbour(KeyOf(object))
 	}
-	stored, same, err := s.sharer.decode(resource.Codec, value, donor{Entry: similar})
+	like := donorFor(resource.Codec, similar, value)
+	stored, same, err := s.sharer.decode(resource.Codec, value, like)
 	if err != nil {
 		return Op{}, fmt.Errorf("reading back %s %s: %w", resource.Prefix, KeyOf(object), err)
 	}
 	op := Op{resource: resource, previous: previous, value: value, same: same && previous != nil}
 	if stored.SetResourceVersion(""); previous != nil {
 		stored.SetResourceVersion(previous.Object.GetResourceVersion())
+		op.before = like.value
 	}
 	op.key = KeyOf(stored)
-	op.next = &Entry{Key: op.key, Object: stored, size: len(value)}
+	op.next = &Entry{Key: op.key, Object: stored, size: len(value), written: weak.Make(&value)}
 	if resource.TTL > 0 {
 		op.next.expires = s.clock.Now().Add(resource.TTL).Unix()
 	}
@@ -69,6 +73,14 @@ func (op Op) Record(revision int64) Record {
 		record.Expires = op.next.expires
 	}
 	return record
+}
+
+// Before returns the value that the op replaces or deletes, or nil if it creates.
+func (op Op) Before() ([]byte, error) {
+	if op.before != nil || op.previous == nil {
+		return op.before, nil
+	}
+	return op.previous.value(op.resource.Codec)
 }
 
 // stamp gives the op's object its revision.

@@ -2,8 +2,10 @@ package store
 
 import (
 	"cmp"
+	"reflect"
 	"strings"
 	"time"
+	"weak"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -71,6 +73,26 @@ type Entry struct {
 
 	size    int   // of the encoded object
 	expires int64 // in Unix seconds; zero for never
+	// written is its record's value until the next garbage collection. Writes to
+	// one object come in runs, and each needs the value of the one before.
+	written weak.Pointer[[]byte]
+}
+
+// value returns the entry's object as a record holds it.
+func (e *Entry) value(codec Codec) ([]byte, error) {
+	if value := e.written.Value(); value != nil {
+		return *value, nil
+	}
+	return codec.Encode(WithVersion(e.Object, ""))
+}
+
+// WithVersion returns a shallow copy of an object with another resourceVersion.
+func WithVersion(object Object, resourceVersion string) Object {
+	clone := reflect.New(reflect.TypeOf(object).Elem())
+	clone.Elem().Set(reflect.ValueOf(object).Elem())
+	object = clone.Interface().(Object)
+	object.SetResourceVersion(resourceVersion)
+	return object
 }
 
 // IndexName names an index. An index that serves a field selector has that

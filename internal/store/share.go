@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"reflect"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,15 +28,30 @@ type sharer struct {
 // donor is an object, or none, that another may share memory with.
 type donor struct {
 	*Entry
-	value []byte // its record's, if that is at hand
+	value []byte // its record's, or nil if that is not at hand
+}
+
+// donorFor makes an entry, which may be nil, the donor to the object in value.
+func donorFor(codec Codec, entry *Entry, value []byte) donor {
+	like := donor{Entry: entry}
+	// Encoding a donor that is far larger would cost more than it saves.
+	if _, ok := revisable(codec); ok && entry != nil && entry.size <= 4*len(value) {
+		like.value, _ = entry.value(codec) // it only saves work
+	}
+	return like
+}
+
+// revisable reports whether a codec's objects can be decoded by their difference.
+func revisable(codec Codec) (ProtobufCodec, bool) {
+	protobuf, ok := codec.(ProtobufCodec)
+	return protobuf, ok && protobuf.Restore == nil
 }
 
 // decode returns the object in a record's value, with each part pointing at the
 // equal part of the donor. It reports whether the two differ in no more than
 // their resourceVersion, which the caller must set.
 func (s *sharer) decode(codec Codec, value []byte, like donor) (object Object, equal bool, err error) {
-	// Encoding a donor that is far larger would cost more than it saves.
-	if protobuf, ok := codec.(ProtobufCodec); ok && protobuf.Restore == nil && like.Entry != nil && like.size <= 4*len(value) {
+	if protobuf, ok := revisable(codec); ok && like.value != nil {
 		if object, equal, err = s.decodeDifference(protobuf, value, like); !errors.Is(err, errIrregular) {
 			return object, equal, err
 		}
@@ -54,10 +68,12 @@ func (s *sharer) decode(codec Codec, value []byte, like donor) (object Object, e
 	return object, s.walk(v, reflect.ValueOf(like.Object).Elem()), nil
 }
 
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
-
 func (s *sharer) decodeDifference(codec ProtobufCodec, value []byte, like donor) (object Object, equal bool, err error) {
 	now, err := codec.unwrap(value)
+	if err != nil {
+		return nil, false, err
+	}
+	was, err := codec.unwrap(like.value)
 	if err != nil {
 		return nil, false, err
 	}
@@ -65,20 +81,7 @@ func (s *sharer) decodeDifference(codec ProtobufCodec, value []byte, like donor)
 	v, from := reflect.ValueOf(object).Elem(), reflect.ValueOf(like.Object).Elem()
 	v.Set(from)
 	object.SetResourceVersion("")
-
-	var was []byte
-	if like.value != nil {
-		was, err = codec.unwrap(like.value)
-	} else {
-		buffer, size := scratch.Get().(*[]byte), object.(Message).Size()
-		defer scratch.Put(buffer)
-		*buffer = slices.Grow((*buffer)[:0], size)
-		was = (*buffer)[:size]
-		_, err = object.(Message).MarshalToSizedBuffer(was)
-	}
-	if err == nil {
-		equal, err = s.revise(v, from, layoutOf(v.Type()), was, now)
-	}
+	equal, err = s.revise(v, from, layoutOf(v.Type()), was, now)
 	return object, equal, err
 }
 
@@ -107,6 +110,9 @@ func (s *sharer) walk(v, donor reflect.Value) bool {
 	case reflect.Slice:
 		equal = s.walkSlice(v, donor)
 	case reflect.Map:
+		if list, ok := reflect.TypeAssert[corev1.ResourceList](v); ok {
+			spell(list)
+		}
 		equal = v.Len() == donor.Len() && (v.Len() == 0 || equalMaps(v.Interface(), donor.Interface()))
 	default:
 		return v.Equal(donor)
@@ -115,6 +121,15 @@ func (s *sharer) walk(v, donor reflect.Value) bool {
 		v.Set(donor)
 	}
 	return equal
+}
+
+// spell makes each quantity keep its text, which an encoder would otherwise
+// work out, and allocate, for each copy that it takes from the map.
+func spell(list corev1.ResourceList) {
+	for name, quantity := range list {
+		_ = quantity.String()
+		list[name] = quantity
+	}
 }
 
 func (s *sharer) walkStruct(v, donor reflect.Value) bool {

@@ -115,7 +115,7 @@ func (t *Table) Narrow(r Range, selector labels.Selector) Range {
 			continue
 		}
 		term, count := LabelTerm(requirement.Key(), values[0]), 0
-		index.postings.Ascend(posting{term, Key{Namespace: r.Namespace}}, func(p posting) bool {
+		index.postings.Ascend(&posting{term, Key{Namespace: r.Namespace}}, func(p *posting) bool {
 			if p.term != term || (r.Namespace != "" && p.key.Namespace != r.Namespace) {
 				return false
 			}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -374,6 +375,26 @@ func TestWhatManyObjectsGetIsShared(t *testing.T) {
 	}
 	if copies := len(slices.Compact(conditions)); copies > 10 { // other parts can take their slot
 		t.Errorf("20 pods hold %d copies of one condition", copies)
+	}
+}
+
+func TestAnOpKnowsTheValueBeforeIt(t *testing.T) {
+	f := open(t, store.InMemory(), 0)
+	defer f.Close()
+	var want []byte
+	for i := range 5 {
+		pod := newPod("a", "web", fmt.Sprint("node-", i), "web")
+		op, err := f.Put(f.pods, pod, f.entry(store.KeyOf(pod)))
+		if f.must(err); i == 4 {
+			op = store.Delete(f.pods, f.entry(store.KeyOf(pod)))
+		}
+		if got, err := op.Before(); err != nil || !slices.Equal(got, want) {
+			t.Fatalf("before write %d: got %q (%v), want %q", i, got, err, want)
+		}
+		f.must(f.Commit(t.Context(), nil, op))
+		if want = op.Record(0).Value; i%2 == 1 {
+			runtime.GC() // takes the value that the entry remembers
+		}
 	}
 }
 

@@ -19,7 +19,7 @@ type Table struct {
 // indexTree holds keys, not entries, so a write that moves no term leaves it alone.
 type indexTree struct {
 	Index
-	postings *btree.BTreeG[posting]
+	postings *btree.BTreeG[*posting]
 }
 
 type posting struct {
@@ -27,7 +27,7 @@ type posting struct {
 	key  Key
 }
 
-// Small nodes make a write cheap, since it copies every node on its path.
+// Small nodes, of pointers, make a write cheap, since it copies every node on its path.
 var treeOptions = btree.Options{Degree: 12, NoLocks: true}
 
 func newTable(resource *Resource) *Table {
@@ -36,7 +36,7 @@ func newTable(resource *Resource) *Table {
 		entries:  btree.NewBTreeGOptions(func(a, b *Entry) bool { return a.Key.Compare(b.Key) < 0 }, treeOptions),
 	}
 	for _, index := range append([]Index{ownerIndex()}, resource.Indexes...) {
-		t.indexes = append(t.indexes, indexTree{index, btree.NewBTreeGOptions(func(a, b posting) bool {
+		t.indexes = append(t.indexes, indexTree{index, btree.NewBTreeGOptions(func(a, b *posting) bool {
 			if a.term != b.term {
 				return a.term < b.term
 			}
@@ -91,7 +91,7 @@ func (t *Table) Scan(r Range) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
 		var probe Entry
 		var hint btree.PathHint // neighbours in an index tend to be neighbours by key
-		index.postings.Ascend(posting{r.Term, start}, func(p posting) bool {
+		index.postings.Ascend(&posting{r.Term, start}, func(p *posting) bool {
 			if p.term != r.Term || !within(p.key) {
 				return false
 			}
@@ -144,10 +144,10 @@ func (t *Table) set(key Key, entry *Entry) (previous *Entry) {
 	for _, index := range t.indexes {
 		before, after := index.termsOf(previous), index.termsOf(entry)
 		for term := range missingFrom(after, before) {
-			index.postings.Delete(posting{term, key})
+			index.postings.Delete(&posting{term, key})
 		}
 		for term := range missingFrom(before, after) {
-			index.postings.Set(posting{term, key})
+			index.postings.Set(&posting{term, key})
 		}
 	}
 	return previous

@@ -75,9 +75,9 @@ func decodeProtobuf(body []byte, kind string, into runtime.Object) (runtime.Type
 	if !enveloped {
 		return runtime.TypeMeta{}, errors.New("the body is not in Kubernetes' protobuf envelope")
 	}
-	var envelope runtime.Unknown
-	if err := envelope.Unmarshal(body); err != nil || (envelope.Kind != "" && envelope.Kind != kind) {
-		return envelope.TypeMeta, err
+	sent, raw, err := store.OpenEnvelope(body)
+	if err != nil || (sent.Kind != "" && sent.Kind != kind) {
+		return sent, err
 	}
-	return envelope.TypeMeta, into.(store.Message).Unmarshal(envelope.Raw)
+	return sent, into.(store.Message).Unmarshal(raw)
 }

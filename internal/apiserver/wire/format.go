@@ -4,7 +4,7 @@
 package wire
 
 import (
-	"encoding/json"
+	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
@@ -88,24 +88,15 @@ func (e Encoding) Encode(gvk schema.GroupVersionKind, object runtime.Object) ([]
 		}
 		return store.EncodeProtobuf(gvk, message)
 	}
-	fields, err := json.Marshal(object)
-	if err != nil {
+	buffer := jsonBuffers.Get().(*bytes.Buffer)
+	defer releaseJSONBuffer(buffer)
+	if err := WriteJSON(buffer, gvk, object); err != nil {
 		return nil, err
 	}
-	data := appendTypeMeta(make([]byte, 0, len(fields)+128), gvk)
-	if len(fields) > len("{}") {
-		data = append(data, ',')
+	if buffer.WriteByte('\n'); e == YAML {
+		return yaml.JSONToYAML(buffer.Bytes())
 	}
-	data = append(append(data, fields[1:]...), '\n')
-	if e == YAML {
-		return yaml.JSONToYAML(data)
-	}
-	return data, nil
-}
-
-// appendTypeMeta opens a JSON object. Names of kinds and groups need no escaping.
-func appendTypeMeta(data []byte, gvk schema.GroupVersionKind) []byte {
-	return fmt.Appendf(data, `{"kind":"%s","apiVersion":"%s"`, gvk.Kind, gvk.GroupVersion())
+	return bytes.Clone(buffer.Bytes()), nil
 }
 
 // MediaType returns a Content-Type header without its parameters.

@@ -3,9 +3,12 @@ package wire
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
+	"cmp"
 	"io"
+	"iter"
 	"slices"
+	"strings"
+	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,56 +19,111 @@ import (
 	"github.com/proa-project/proa/internal/store"
 )
 
-// WriteList writes a list one item at a time, so that a long one costs no more
-// memory than a short one. YAML alone is built whole.
-func (e Encoding) WriteList(w io.Writer, gvk schema.GroupVersionKind, meta metav1.ListMeta, items []store.Object) error {
-	if e == YAML {
-		var document bytes.Buffer
-		if err := JSON.WriteList(&document, gvk, meta, items); err != nil {
-			return err
-		}
-		converted, err := yaml.JSONToYAML(document.Bytes())
-		if err == nil {
-			_, err = w.Write(converted)
-		}
-		return err
+// listBuffer is how much of a list is gathered into one write.
+const listBuffer = 32 << 10
+
+var listWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, listBuffer) }}
+
+// buffered spares write its own checks: a bufio.Writer keeps its first error for Flush.
+func buffered(w io.Writer, write func(*bufio.Writer) error) error {
+	out := listWriters.Get().(*bufio.Writer)
+	out.Reset(w)
+	if err := cmp.Or(write(out), out.Flush()); err != nil {
+		return err // without pooling the buffer, which HTTP/2 may still be reading
 	}
-	// A bufio.Writer keeps its first error for Flush.
-	out := bufio.NewWriterSize(w, min(4<<10*(len(items)+1), 64<<10))
-	write := writeJSONList
-	if e == Protobuf {
-		write = writeProtobufList
-	}
-	if err := write(out, gvk, meta, items); err != nil {
-		return err
-	}
-	return out.Flush()
+	out.Reset(nil)
+	listWriters.Put(out)
+	return nil
 }
 
-func writeJSONList(out *bufio.Writer, gvk schema.GroupVersionKind, meta metav1.ListMeta, items []store.Object) error {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	put := func(before string, value any) error {
-		buffer.Reset()
-		buffer.WriteString(before)
-		if err := encoder.Encode(value); err != nil {
+// WriteList writes a list one item at a time, so that a long one costs no more
+// memory than a short one. It may go through the items twice, and is done with
+// each before it takes the next.
+func (e Encoding) WriteList(w io.Writer, gvk schema.GroupVersionKind, meta metav1.ListMeta, items iter.Seq[store.Object]) error {
+	return buffered(w, func(out *bufio.Writer) error {
+		if e == Protobuf {
+			return writeProtobufList(out, gvk, meta, items)
+		}
+		list, err := e.startList(out, gvk, &metav1.List{ListMeta: meta, Items: []runtime.RawExtension{}}, "items")
+		if err != nil {
 			return err
 		}
-		_, err := out.Write(bytes.TrimSuffix(buffer.Bytes(), []byte("\n")))
-		return err
-	}
-	if err := put(string(appendTypeMeta(nil, gvk))+`,"metadata":`, meta); err != nil {
-		return err
-	}
-	_, _ = out.WriteString(`,"items":[`)
-	separator := ""
-	for _, item := range items {
-		if err := put(separator, item); err != nil {
+		for item := range items {
+			if err := list.add(item); err != nil {
+				return err
+			}
+		}
+		return list.end()
+	})
+}
+
+// WriteTable is WriteList for a table, whose own rows it ignores.
+func (e Encoding) WriteTable(w io.Writer, table metav1.Table, rows iter.Seq2[*metav1.TableRow, error]) error {
+	return buffered(w, func(out *bufio.Writer) error {
+		table.Rows = []metav1.TableRow{}
+		list, err := e.startList(out, Table, &table, "rows")
+		if err != nil {
 			return err
 		}
-		separator = ","
+		for row, err := range rows {
+			if err == nil {
+				err = list.add(row)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return list.end()
+	})
+}
+
+// textList writes a document in JSON or YAML, with items in place of an empty list.
+type textList struct {
+	out      *bufio.Writer
+	encoding Encoding
+	item     bytes.Buffer
+	// before goes before the next item, and after behind the last.
+	before, after string
+}
+
+// startList is given the name of a top-level field of the document.
+func (e Encoding) startList(out *bufio.Writer, gvk schema.GroupVersionKind, document runtime.Object, field string) (*textList, error) {
+	text, err := e.Encode(gvk, document)
+	if err != nil {
+		return nil, err
 	}
-	_, err := out.WriteString("]}\n")
+	name, empty := `"`+field+`":[`, ""
+	if e == YAML {
+		name, empty = "\n"+field+":", " []\n"
+	}
+	head, tail, _ := strings.Cut(string(text), name+empty)
+	_, err = out.WriteString(head + name)
+	list := &textList{out: out, encoding: e, after: tail}
+	if e == YAML {
+		list.before, list.after = "\n", empty+tail
+	}
+	return list, err
+}
+
+func (l *textList) add(item any) (err error) {
+	l.item.Reset()
+	if err := marshal(&l.item, item); err != nil {
+		return err
+	}
+	_, _ = l.out.WriteString(l.before)
+	text := l.item.Bytes()
+	if l.before = ","; l.encoding == YAML {
+		if text, err = yaml.JSONToYAML(slices.Concat([]byte("["), text, []byte("]"))); err != nil {
+			return err
+		}
+		l.before, l.after = "", strings.TrimPrefix(l.after, " []\n")
+	}
+	_, err = l.out.Write(text)
+	return err
+}
+
+func (l *textList) end() error {
+	_, err := l.out.WriteString(l.after)
 	return err
 }
 
@@ -75,9 +133,9 @@ const (
 	listMetadata, listItems       = 1, 2
 )
 
-func writeProtobufList(out *bufio.Writer, gvk schema.GroupVersionKind, meta metav1.ListMeta, items []store.Object) error {
+func writeProtobufList(out *bufio.Writer, gvk schema.GroupVersionKind, meta metav1.ListMeta, items iter.Seq[store.Object]) error {
 	total := protowire.SizeTag(listMetadata) + protowire.SizeBytes(meta.Size())
-	for _, item := range items {
+	for item := range items {
 		total += protowire.SizeTag(listItems) + protowire.SizeBytes(item.(store.Message).Size())
 	}
 	typeMeta := runtime.TypeMeta{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind}
@@ -89,7 +147,7 @@ func writeProtobufList(out *bufio.Writer, gvk schema.GroupVersionKind, meta meta
 	if buffer, err = appendMessage(buffer, listMetadata, &meta); err != nil {
 		return err
 	}
-	for _, item := range items {
+	for item := range items {
 		if _, err := out.Write(buffer); err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 // delta is the difference between two versions of an object.
 type delta struct {
 	journal
+	rewriter rewriter
 	// ambiguous is set if a changed list has items that its keys cannot tell apart.
 	ambiguous bool
 	depth     int // of the values being compared
@@ -22,17 +23,20 @@ type delta struct {
 	keys  []scalar
 }
 
-// maxPooled is the number of visits or items above which a delta's memory is not kept.
-const maxPooled = 4096
+// Above this many visits or items, or bytes of a field set, a delta's memory is not kept.
+const maxPooled, maxPooledBytes = 4096, 64 << 10
 
 var deltas = sync.Pool{New: func() any { return new(delta) }}
 
 // release gives a delta's memory to a later comparison, with nothing of the objects left in it.
 func (d *delta) release() {
-	if max(cap(d.visits), cap(d.items)) > maxPooled {
+	if max(cap(d.visits), cap(d.items)) > maxPooled || cap(d.rewriter.out) > maxPooledBytes {
 		return
 	}
-	*d = delta{journal: journal{visits: emptied(d.visits), text: d.text}, items: emptied(d.items), keys: emptied(d.keys)}
+	*d = delta{
+		journal: journal{visits: emptied(d.visits)}, rewriter: rewriter{out: d.rewriter.out, keys: emptied(d.rewriter.keys)},
+		items: emptied(d.items), keys: emptied(d.keys),
+	}
 	deltas.Put(d)
 }
 
@@ -86,18 +90,15 @@ func (d *delta) compareMaps(sh *shape, was, is reflect.Value) {
 		}
 		return m.MapIndex(key)
 	}
-	for side, m := range []reflect.Value{was, is} {
-		if !m.IsValid() {
-			continue
+	var keys []reflect.Value
+	for _, m := range []reflect.Value{was, is} {
+		if m.IsValid() {
+			keys = append(keys, m.MapKeys()...)
 		}
-		keys := m.MapKeys()
-		// In a set order, so that like changes have one journal.
-		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
-		for _, key := range keys {
-			if before := lookUp(was, key); side == 0 || !before.IsValid() {
-				d.descend(step{name: key.String()}, sh.item, before, lookUp(is, key))
-			}
-		}
+	}
+	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
+	for _, key := range slices.CompactFunc(keys, reflect.Value.Equal) {
+		d.descend(step{name: key.String()}, sh.item, lookUp(was, key), lookUp(is, key))
 	}
 }
 

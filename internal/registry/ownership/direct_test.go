@@ -91,11 +91,21 @@ func edit(v reflect.Value, random *rand.Rand, filler *randfill.Filler) {
 	}
 }
 
+// Some words start others, and some look like a field set's own signs.
+var (
+	words   = strings.Split("a,a b,a!,a.b/c,aa,ab,B,b,c,d,e,f,g,h,i,j,k,l,m,n,.,{,},1,10,9,f:a", ",")
+	escaped = []string{`"`, `\`, "<", "\n", "é", "\u2028"}
+)
+
 // newFiller makes no empty lists. Inside an atomic list, the library takes one
 // for a change from an absent list, although the two are stored alike.
 func newFiller(random *rand.Rand) *randfill.Filler {
 	return randfill.New().RandSource(random).NilChance(0.6).NumElements(1, 2).Funcs(
-		func(s *string, c randfill.Continue) { *s = string(rune('a' + c.Intn(26))) },
+		func(s *string, c randfill.Continue) {
+			if *s = words[c.Intn(len(words))]; c.Intn(200) == 0 {
+				*s += escaped[c.Intn(len(escaped))]
+			}
+		},
 		func(q *resource.Quantity, c randfill.Continue) {
 			*q = *resource.NewQuantity(c.Int63n(3), resource.DecimalSI)
 		},

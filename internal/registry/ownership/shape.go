@@ -18,7 +18,7 @@ import (
 type shape struct {
 	apischema.Merging
 	kind   reflect.Kind // Struct, Map or Slice; Invalid for a scalar
-	fields []field      // of a struct
+	fields []field      // of a struct, by name
 	item   *shape       // of a map or slice
 	// same compares two scalars.
 	same func(a, b reflect.Value) bool
@@ -63,6 +63,7 @@ func (s *shapes) of(t reflect.Type) *shape {
 			sh.Strategy = apischema.Granular
 		}
 		sh.fields = s.fieldsOf(t, model, nil)
+		slices.SortFunc(sh.fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
 	default:
 		sh.same = reflect.Value.Equal
 	}

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"fmt"
 	"maps"
+	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,8 @@ import (
 type shape struct {
 	key  string
 	pods int // that have the shape
+	// example is the pod that the shape was made for.
+	example *corev1.Pod
 
 	namespace   string
 	labels      labels.Set
@@ -69,6 +72,10 @@ func ownerOf(object metav1.Object) types.UID {
 
 // acquireShape returns a pod's shape, which lasts until a matching releaseShape.
 func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
+	if s := c.latestShapes[ownerOf(object)]; s != nil && nominated == "" && s.fits(object) {
+		s.pods++
+		return s
+	}
 	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: !unedited(object)})
 	ports := hostPortsOf(&object.Spec)
 	claims, images := claimsOf(object), imagesOf(&object.Spec)
@@ -83,6 +90,9 @@ func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
 		s.key, s.ticket, s.nominated = key, c.tickets, nominated
 		s.claims, s.images, s.profile = claims, images, c.profiles[object.Spec.SchedulerName]
 		c.shapes[key] = s
+		if nominated == "" && len(claims) == 0 { // which are a pod's own
+			c.latestShapes[s.owner] = s
+		}
 		if !s.affinity.empty() {
 			c.opinionated[s] = struct{}{}
 		}
@@ -95,7 +105,21 @@ func (c *Cluster) releaseShape(s *shape) {
 	if s.pods--; s.pods == 0 {
 		delete(c.shapes, s.key)
 		delete(c.opinionated, s)
+		if c.latestShapes[s.owner] == s {
+			delete(c.latestShapes, s.owner)
+		}
 	}
+}
+
+// fits is a quick test that a pod is like the shape's example. The parts of
+// their specs mostly share memory, and are then not compared.
+func (s *shape) fits(object *corev1.Pod) bool {
+	if object.Namespace != s.namespace || !sameShape(object, s.example) {
+		return false
+	}
+	spec := object.Spec
+	spec.NodeName = s.example.Spec.NodeName
+	return reflect.DeepEqual(&spec, &s.example.Spec)
 }
 
 // shapeKey encodes everything that a shape holds of a pod.
@@ -128,7 +152,7 @@ func shapeKey(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort
 
 func newShape(object *corev1.Pod, requests corev1.ResourceList, ports []hostPort) *shape {
 	s := &shape{
-		namespace: object.Namespace, labels: object.Labels, owner: ownerOf(object),
+		example: object, namespace: object.Namespace, labels: object.Labels, owner: ownerOf(object),
 		terminating: object.DeletionTimestamp != nil, priority: ptr.Deref(object.Spec.Priority, 0),
 		requests: resourcesOf(requests), ports: ports,
 		tolerations: object.Spec.Tolerations, requiredNodes: nodeaffinity.GetRequiredNodeAffinity(object),
