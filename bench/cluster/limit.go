@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,14 +41,19 @@ func limit(ctx context.Context, s *server, o options) ([]figure, error) {
 	if stop(); err != nil {
 		return nil, err
 	}
-	// Heartbeats alone fill the room that the collector leaves, so the lists are held against a rest.
-	rest, err := s.meter(ctx, time.Second, func() error { return sleep(ctx, 2*o.rest) })
-	if err != nil {
+	if err := sleep(ctx, 2*o.rest); err != nil {
 		return nil, err
 	}
-	lists, err := s.meter(ctx, 100*time.Millisecond, func() error { return each(ctx, 10, 10, s.drainPods) })
-	if err != nil {
-		return nil, err
+	figures := append(c.figures(), millis("p99 of single calls", calls.percentile(99)))
+	for _, format := range []string{runtime.ContentTypeProtobuf, runtime.ContentTypeJSON} {
+		before := s.usage()
+		lists, err := s.meter(ctx, 100*time.Millisecond, func() error {
+			return each(ctx, 10, 10, func(ctx context.Context, _ int) error { return s.drainPods(ctx, format) })
+		})
+		if err != nil {
+			return nil, err
+		}
+		figures = append(figures, mebibytes("added by ten lists in "+format[strings.LastIndexAny(format, "./")+1:], lists.mib-before.mib))
 	}
 	if err := s.checkPods(ctx, o); err != nil {
 		return nil, err
@@ -56,8 +62,7 @@ func limit(ctx context.Context, s *server, o options) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(c.figures(), millis("p99 of single calls", calls.percentile(99)),
-		mebibytes("peak memory at rest", rest.mib), mebibytes("added by ten lists", lists.mib-rest.mib), seconds("restart", restart)), s.checkPods(ctx, o)
+	return append(figures, seconds("restart", restart)), s.checkPods(ctx, o)
 }
 
 // probe times the creation, reading and deletion of one object.
@@ -100,8 +105,8 @@ func (s *server) awaitEndpoints(ctx context.Context, o options) error {
 }
 
 // drainPods reads all pods in one list, without decoding them.
-func (s *server) drainPods(ctx context.Context, _ int) error {
-	body, err := s.client.CoreV1().RESTClient().Get().Resource("pods").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
+func (s *server) drainPods(ctx context.Context, format string) error {
+	body, err := s.client.CoreV1().RESTClient().Get().Resource("pods").SetHeader("Accept", format).Stream(ctx)
 	if err != nil {
 		return err
 	}

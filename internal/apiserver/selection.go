@@ -68,7 +68,7 @@ func invalidOptions(kind string, errs field.ErrorList) error {
 func (s *selection) matches(entry *store.Entry) bool {
 	return entry != nil && (s.namespace == "" || entry.Key.Namespace == s.namespace) &&
 		s.LabelSelector.Matches(labels.Set(entry.Object.GetLabels())) &&
-		s.FieldSelector.Matches(objectFields{s.kind, entry.Object})
+		(s.FieldSelector.Empty() || s.FieldSelector.Matches(objectFields{s.kind, entry.Object}))
 }
 
 // route returns the narrowest route that all of the selection's objects are on.

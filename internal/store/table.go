@@ -3,6 +3,7 @@ package store
 import (
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/tidwall/btree"
 )
@@ -54,9 +55,15 @@ func (t *Table) Len() int { return t.entries.Len() }
 
 // Get returns the entry with a key, or nil.
 func (t *Table) Get(key Key) *Entry {
-	entry, _ := t.entries.Get(&Entry{Key: key})
+	probe := probes.Get().(*Entry)
+	probe.Key = key
+	entry, _ := t.entries.Get(probe)
+	probes.Put(probe)
 	return entry
 }
+
+// probes are what a tree is searched with. One on the stack would escape.
+var probes = sync.Pool{New: func() any { return new(Entry) }}
 
 // Range selects part of a table. The zero Range is all of it.
 type Range struct {

@@ -32,8 +32,8 @@ type Cluster struct {
 
 	pods   map[types.UID]*pod
 	shapes map[string]*shape
-	// latestShapes holds the newest shape of each controller's pods.
-	latestShapes map[types.UID]*shape
+	// usualShapes holds a few shapes for each controller, which its next pod is likely to have.
+	usualShapes map[types.UID][]*shape
 	// opinionated holds the shapes with inter-pod affinity, which every other pod must consult.
 	opinionated map[*shape]struct{}
 	// siblings counts, for each controller, its pods on each node.
@@ -82,20 +82,20 @@ func NewCluster(profiles ...Profile) *Cluster {
 		byName[profile.SchedulerName] = &profile
 	}
 	return &Cluster{
-		profiles:     byName,
-		services:     namespaced[labels.Selector]{},
-		budgets:      namespaced[*budget]{},
-		inventory:    newInventory(),
-		nominees:     map[*shape]struct{}{},
-		nodeByName:   map[string]*node{},
-		topologies:   map[string]*topology{},
-		namespaces:   map[string]labels.Set{},
-		pods:         map[types.UID]*pod{},
-		shapes:       map[string]*shape{},
-		latestShapes: map[types.UID]*shape{},
-		opinionated:  map[*shape]struct{}{},
-		siblings:     map[types.UID]map[*node]int{},
-		blocked:      map[*shape]struct{}{},
+		profiles:    byName,
+		services:    namespaced[labels.Selector]{},
+		budgets:     namespaced[*budget]{},
+		inventory:   newInventory(),
+		nominees:    map[*shape]struct{}{},
+		nodeByName:  map[string]*node{},
+		topologies:  map[string]*topology{},
+		namespaces:  map[string]labels.Set{},
+		pods:        map[types.UID]*pod{},
+		shapes:      map[string]*shape{},
+		usualShapes: map[types.UID][]*shape{},
+		opinionated: map[*shape]struct{}{},
+		siblings:    map[types.UID]map[*node]int{},
+		blocked:     map[*shape]struct{}{},
 		ready: btree.NewBTreeGOptions(func(a, b *shape) bool {
 			return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.ticket, b.ticket)) < 0
 		}, btree.Options{NoLocks: true}),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,11 +71,17 @@ func ownerOf(object metav1.Object) types.UID {
 	return ""
 }
 
+// maxUsualShapes allows for a controller's pods that wait, and for those of each
+// zone, which binding labels.
+const maxUsualShapes = 8
+
 // acquireShape returns a pod's shape, which lasts until a matching releaseShape.
 func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
-	if s := c.latestShapes[ownerOf(object)]; s != nil && nominated == "" && s.fits(object) {
-		s.pods++
-		return s
+	for _, s := range c.usualShapes[ownerOf(object)] {
+		if nominated == "" && s.fits(object) {
+			s.pods++
+			return s
+		}
 	}
 	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: !unedited(object)})
 	ports := hostPortsOf(&object.Spec)
@@ -90,8 +97,9 @@ func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
 		s.key, s.ticket, s.nominated = key, c.tickets, nominated
 		s.claims, s.images, s.profile = claims, images, c.profiles[object.Spec.SchedulerName]
 		c.shapes[key] = s
-		if nominated == "" && len(claims) == 0 { // which are a pod's own
-			c.latestShapes[s.owner] = s
+		// A nomination is one pod's own, and claims may be.
+		if usual := c.usualShapes[s.owner]; nominated == "" && len(claims) == 0 && len(usual) < maxUsualShapes {
+			c.usualShapes[s.owner] = append(usual, s)
 		}
 		if !s.affinity.empty() {
 			c.opinionated[s] = struct{}{}
@@ -105,8 +113,9 @@ func (c *Cluster) releaseShape(s *shape) {
 	if s.pods--; s.pods == 0 {
 		delete(c.shapes, s.key)
 		delete(c.opinionated, s)
-		if c.latestShapes[s.owner] == s {
-			delete(c.latestShapes, s.owner)
+		c.usualShapes[s.owner] = slices.DeleteFunc(c.usualShapes[s.owner], func(usual *shape) bool { return usual == s })
+		if len(c.usualShapes[s.owner]) == 0 {
+			delete(c.usualShapes, s.owner)
 		}
 	}
 }
