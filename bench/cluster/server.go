@@ -40,6 +40,7 @@ type server struct {
 	fail         context.CancelCauseFunc // ends the scenario from the background
 	processes    []*rig.Process
 	unwatch      []func() bool
+	config       *rest.Config
 	client       kubernetes.Interface
 	startTime    time.Duration
 }
@@ -102,6 +103,7 @@ func (s *server) connect(ctx context.Context, kubeconfig string) error {
 			return false
 		}
 		config.ContentType, config.QPS, config.WarningHandler = runtime.ContentTypeProtobuf, -1, rest.NoWarnings{}
+		s.config = config
 		if s.client, err = kubernetes.NewForConfig(config); err != nil {
 			return false
 		}

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"net"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// watchRounds alternate, with none watched at either end, so that a drift cancels out.
+	watchRounds = 9
+	// settleTime lets the server finish with connections that have come or gone.
+	settleTime = 2 * time.Second
 )
 
 // watches writes pods, as only those concern the watches: each is bound to one of the watched nodes.
@@ -22,34 +32,49 @@ func watches(ctx context.Context, s *server, o options) ([]figure, error) {
 	if err := each(ctx, o.nodes, o.writers, func(_ context.Context, i int) error { return s.register(ctx, i, o) }); err != nil {
 		return nil, err
 	}
-	var rates []float64
-	// The rounds without watches come before and after, so that a drift cancels out.
-	for round, watched := range []bool{false, true, false} {
-		rate, err := s.writePods(ctx, fmt.Sprint("round-", round), watched, o)
-		if err != nil {
+	var without, with tally
+	for round := range watchRounds {
+		sum, watched := &without, round%2 == 1
+		if watched {
+			sum = &with
+		}
+		if err := s.writePods(ctx, fmt.Sprint("round-", round), watched, sum, o); err != nil {
 			return nil, err
 		}
-		rates = append(rates, rate)
 	}
-	without, with := (rates[0]+rates[2])/2, rates[1]
-	return []figure{{"without watches", "writes/s", without}, {"with watches", "writes/s", with}, {"slowed by", "%", 100 * (1 - with/without)}}, nil
+	return []figure{
+		{"without watches", "writes/s", without.rate()}, {"with watches", "writes/s", with.rate()}, {"slowed by", "%", 100 * (1 - with.rate()/without.rate())},
+		{"CPU per write without", "µs", without.micros()}, {"CPU per write with", "µs", with.micros()},
+	}, nil
 }
 
+// tally sums up rounds of writes.
+type tally struct {
+	writes       int
+	elapsed, cpu time.Duration
+}
+
+func (t tally) rate() float64   { return float64(t.writes) / t.elapsed.Seconds() }
+func (t tally) micros() float64 { return t.cpu.Seconds() * 1e6 / float64(t.writes) }
+
 // writePods creates, updates and deletes pods, and checks that the watches saw each write.
-func (s *server) writePods(ctx context.Context, namespace string, watched bool, o options) (perSecond float64, err error) {
+func (s *server) writePods(ctx context.Context, namespace string, watched bool, sum *tally, o options) error {
 	if err := s.createNamespace(ctx, namespace); err != nil {
-		return 0, err
+		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var seen atomic.Int64
 	if watched {
 		if err := each(ctx, o.nodes, o.writers, func(_ context.Context, i int) error { return s.countEvents(ctx, nodeName(i), &seen) }); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	api, begin := s.client.CoreV1().Pods(namespace), time.Now()
-	err = each(ctx, o.objects, o.writers, func(ctx context.Context, i int) error {
+	if err := sleep(ctx, settleTime); err != nil {
+		return err
+	}
+	api, before, begin := s.client.CoreV1().Pods(namespace), s.usage(), time.Now()
+	err := each(ctx, o.objects, o.writers, func(ctx context.Context, i int) error {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("pod-", i)}, Spec: o.deployment(0).Spec.Template.Spec}
 		pod.Spec.NodeName = nodeName(i % o.nodes)
 		pod, err := api.Create(ctx, pod, metav1.CreateOptions{})
@@ -62,17 +87,30 @@ func (s *server) writePods(ctx context.Context, namespace string, watched bool, 
 		}
 		return api.Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))
 	})
-	total := int64(o.objects * (o.updates + 2))
-	perSecond = float64(total) / time.Since(begin).Seconds()
+	writes := o.objects * (o.updates + 2)
+	sum.writes, sum.elapsed, sum.cpu = sum.writes+writes, sum.elapsed+time.Since(begin), sum.cpu+s.usage().cpu-before.cpu
 	if err == nil && watched {
-		err = await(ctx, func() bool { return seen.Load() >= total })
+		err = await(ctx, func() bool { return seen.Load() >= int64(writes) })
 	}
-	return perSecond, err
+	return err
 }
 
-// countEvents does not decode them: that is work for the nodes' own machines.
+// countEvents has a connection of its own, as a node does. It does not decode
+// the events: that is work for the node's machine.
 func (s *server) countEvents(ctx context.Context, node string, seen *atomic.Int64) error {
-	stream, err := s.client.CoreV1().RESTClient().Get().Resource("pods").Param("watch", "true").Param("fieldSelector", "spec.nodeName="+node).
+	config := rest.CopyConfig(s.config)
+	config.Dial = func(dialing context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(dialing, network, address)
+		if err == nil {
+			context.AfterFunc(ctx, func() { conn.Close() })
+		}
+		return conn, err
+	}
+	client, err := typedcorev1.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	stream, err := client.RESTClient().Get().Resource("pods").Param("watch", "true").Param("fieldSelector", "spec.nodeName="+node).
 		SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
 	if err != nil {
 		return err

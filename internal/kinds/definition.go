@@ -34,9 +34,10 @@ type Definition[T store.Object] struct {
 	Write Rules[T]
 	// Subresources are further ways to update the object, such as "status".
 	Subresources []Subresource[T]
-	// Allocate hands out what no two objects of the kind may share. The write
-	// commits only if no object of the kind changed after the snapshot. It runs
-	// before Validate, so it must bear invalid input.
+	// Allocate hands out what no two objects of the kind may share. It runs before
+	// Validate, so it must bear invalid input. If an object of the kind changes
+	// before the commit, it runs on its own result, which it must leave as it is
+	// while that is still free.
 	Allocate func(object, old T, snapshot *store.Snapshot) error
 	// SpecChanged reports whether an update raises metadata.generation. Without
 	// it the kind has no generation.

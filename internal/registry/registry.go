@@ -27,7 +27,7 @@ type Registry struct {
 	ownership *ownership.Tracker
 	observer  Observer // nil for none
 
-	// allocating serializes the writes to a kind that allocates. A guard keeps
+	// allocating serializes the commits to a kind that allocates. A guard keeps
 	// allocation correct; the lock only spares writers from retrying.
 	allocating map[*kinds.Kind]*sync.Mutex
 	turnstile  turnstile

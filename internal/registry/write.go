@@ -43,14 +43,9 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 		object.SetGeneration(old.GetGeneration() + 1)
 	}
 
-	if kind.Allocate != nil && attempt.Subresource == "" {
-		r.allocating[kind].Lock()
-		defer r.allocating[kind].Unlock()
-		snapshot := r.store.Snapshot()
-		if err := kind.Allocate(object, old, snapshot); err != nil {
-			return nil, err
-		}
-		attempt.Guards = append(attempt.Guards, store.Guard{Resource: kind.Storage, Revision: snapshot.Revision()})
+	allocatedIn, err := r.allocate(attempt)
+	if err != nil {
+		return nil, err
 	}
 
 	if errs := append(validateMetadata(kind, object, old), rules.Validate(object, old)...); len(errs) > 0 {
@@ -71,6 +66,8 @@ func (r *Registry) write(ctx context.Context, attempt *Attempt, previous *store.
 		return nil, apierrors.NewAlreadyExists(kind.GroupResource(), object.GetName())
 	case old != nil && finished(kind, object):
 		return object, r.remove(ctx, attempt.Request, previous)
+	case allocatedIn != nil:
+		return r.putAllocated(ctx, attempt, previous, allocatedIn)
 	}
 	return r.put(ctx, attempt, object, previous)
 }

@@ -1,6 +1,7 @@
 package catalog_test
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -8,13 +9,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/kinds/catalog"
 	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/registry"
+	"github.com/proa-project/proa/internal/registry/registrytest"
 )
 
 func newService(name string, spec corev1.ServiceSpec) *corev1.Service {
@@ -73,6 +77,41 @@ func TestAddressesAreHandedOutOnce(t *testing.T) {
 	}
 	_, err := registry.Create(t.Context(), client, newService("heir", first.Spec))
 	must.Pass(t, err)
+}
+
+// A validating webhook may be slow, and may itself write a Service.
+func TestAllocationHoldsNobodyUpDuringAdmission(t *testing.T) {
+	for name, takesTheSame := range map[string]bool{"another address": false, "the same address": true} {
+		t.Run(name, func(t *testing.T) {
+			var (
+				client *registry.Client
+				inner  *corev1.Service
+				shown  []string
+			)
+			webhook := func(ctx context.Context, a *registry.Attempt) (err error) {
+				outer, ok := a.Object.(*corev1.Service)
+				if !ok || outer.Name != "outer" {
+					return nil
+				}
+				if shown = append(shown, outer.Spec.ClusterIP); inner == nil {
+					address := "10.96.0.1" // which is handed out last
+					if takesTheSame {
+						address = outer.Spec.ClusterIP
+					}
+					inner, err = registry.Create(ctx, client, newService("inner", corev1.ServiceSpec{ClusterIP: address}))
+				}
+				return err
+			}
+			_, client = registrytest.NewWithAdmission(t, catalog.Builtin(), registry.Admission{Validators: []registry.Plugin{webhook}}, clock.RealClock{})
+			must.Have(registry.Create(t.Context(), client, &networkingv1.ServiceCIDR{
+				ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{"10.96.0.0/24"}},
+			}))
+			got := must.Have(registry.Create(t.Context(), client, newService("outer", corev1.ServiceSpec{}))).Spec.ClusterIP
+			if got == inner.Spec.ClusterIP || got != shown[len(shown)-1] || (len(shown) > 1) != takesTheSame {
+				t.Errorf("the Services got %s and %s, and the webhook was shown %v", got, inner.Spec.ClusterIP, shown)
+			}
+		})
+	}
 }
 
 func TestDualStack(t *testing.T) {

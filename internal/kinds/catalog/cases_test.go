@@ -54,11 +54,26 @@ type values map[string]any
 // newClient returns a client of a cluster that has one ServiceCIDR.
 func newClient(t *testing.T, served *kinds.Set, cidrs ...string) *registry.Client {
 	t.Helper()
-	_, client := registrytest.NewWithAdmission(t, served, oldStaysWhole(t), clock.RealClock{})
+	checks := oldStaysWhole(t)
+	checks.Validators = append(checks.Validators, allocationIsStable(t))
+	_, client := registrytest.NewWithAdmission(t, served, checks, clock.RealClock{})
 	ranges := &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: cidrs}}
 	_, err := registry.Create(t.Context(), client, ranges)
 	must.Pass(t, err)
 	return client
+}
+
+// allocationIsStable checks that a kind's Allocate accepts its own result.
+func allocationIsStable(t *testing.T) registry.Plugin {
+	return func(_ context.Context, a *registry.Attempt) error {
+		if a.Kind.Allocate != nil && a.Object != nil && a.Subresource == "" {
+			again := a.Object.DeepCopyObject().(store.Object)
+			if err := a.Kind.Allocate(again, a.Old, a.Snapshot); err != nil || !reflect.DeepEqual(again, a.Object) {
+				t.Errorf("allocating again made %v of %v (%v)", again, a.Object, err)
+			}
+		}
+		return nil
+	}
 }
 
 // oldStaysWhole checks that admission is shown the stored object as it was,
