@@ -19,32 +19,41 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// settleTime lets the server finish with connections that have come or gone.
+const settleTime = 2 * time.Second
+
+// audience is who watches a round of writes.
+type audience int
+
 const (
-	// watchRounds alternate, with none watched at either end, so that a drift cancels out.
-	watchRounds = 9
-	// settleTime lets the server finish with connections that have come or gone.
-	settleTime = 2 * time.Second
+	nobody     audience = iota
+	otherNodes          // which are sent nothing
+	ownNodes            // one of which is sent each write
+	audiences
 )
 
-// watches writes pods, as only those concern the watches: each is bound to one of the watched nodes.
+// watchRounds read the same backwards, so that a drift cancels out.
+var watchRounds = []audience{nobody, otherNodes, ownNodes, nobody, ownNodes, otherNodes, nobody, otherNodes, ownNodes, nobody, ownNodes, otherNodes, nobody}
+
+// watches writes pods, as only those concern the watches.
 func watches(ctx context.Context, s *server, o options) ([]figure, error) {
 	// The pods of a node that does not exist would be collected.
 	if err := each(ctx, o.nodes, o.writers, func(_ context.Context, i int) error { return s.register(ctx, i, o) }); err != nil {
 		return nil, err
 	}
-	var without, with tally
-	for round := range watchRounds {
-		sum, watched := &without, round%2 == 1
-		if watched {
-			sum = &with
-		}
-		if err := s.writePods(ctx, fmt.Sprint("round-", round), watched, sum, o); err != nil {
+	var sums [audiences]tally
+	for round, who := range watchRounds {
+		if err := s.writePods(ctx, fmt.Sprint("round-", round), who, &sums[who], o); err != nil {
 			return nil, err
 		}
 	}
+	slowed := func(who audience) float64 { return 100 * (1 - sums[who].rate()/sums[nobody].rate()) }
 	return []figure{
-		{"without watches", "writes/s", without.rate()}, {"with watches", "writes/s", with.rate()}, {"slowed by", "%", 100 * (1 - with.rate()/without.rate())},
-		{"CPU per write without", "µs", without.micros()}, {"CPU per write with", "µs", with.micros()},
+		{"without watches", "writes/s", sums[nobody].rate()},
+		{"slowed by other nodes' watches", "%", slowed(otherNodes)},
+		{"slowed if each is sent to its node", "%", slowed(ownNodes)},
+		{"CPU per write", "µs", sums[nobody].micros()},
+		{"CPU to send one", "µs", sums[ownNodes].micros() - sums[otherNodes].micros()},
 	}, nil
 }
 
@@ -58,15 +67,19 @@ func (t tally) rate() float64   { return float64(t.writes) / t.elapsed.Seconds()
 func (t tally) micros() float64 { return t.cpu.Seconds() * 1e6 / float64(t.writes) }
 
 // writePods creates, updates and deletes pods, and checks that the watches saw each write.
-func (s *server) writePods(ctx context.Context, namespace string, watched bool, sum *tally, o options) error {
+func (s *server) writePods(ctx context.Context, namespace string, who audience, sum *tally, o options) error {
 	if err := s.createNamespace(ctx, namespace); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var seen atomic.Int64
-	if watched {
-		if err := each(ctx, o.nodes, o.writers, func(_ context.Context, i int) error { return s.countEvents(ctx, nodeName(i), &seen) }); err != nil {
+	if who != nobody {
+		first := 0
+		if who == otherNodes {
+			first = o.nodes
+		}
+		if err := each(ctx, o.nodes, o.writers, func(_ context.Context, i int) error { return s.countEvents(ctx, nodeName(first+i), &seen) }); err != nil {
 			return err
 		}
 	}
@@ -89,7 +102,7 @@ func (s *server) writePods(ctx context.Context, namespace string, watched bool, 
 	})
 	writes := o.objects * (o.updates + 2)
 	sum.writes, sum.elapsed, sum.cpu = sum.writes+writes, sum.elapsed+time.Since(begin), sum.cpu+s.usage().cpu-before.cpu
-	if err == nil && watched {
+	if err == nil && who == ownNodes {
 		err = await(ctx, func() bool { return seen.Load() >= int64(writes) })
 	}
 	return err
