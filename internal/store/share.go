@@ -110,15 +110,21 @@ func (s *sharer) walk(v, donor reflect.Value) bool {
 	case reflect.Slice:
 		equal = s.walkSlice(v, donor)
 	case reflect.Map:
-		if list, ok := reflect.TypeAssert[corev1.ResourceList](v); ok {
-			spell(list)
-		}
-		equal = v.Len() == donor.Len() && (v.Len() == 0 || equalMaps(v.Interface(), donor.Interface()))
+		equal = walkMap(v, donor)
 	default:
 		return v.Equal(donor)
 	}
 	if equal && !v.IsNil() {
 		v.Set(donor)
+	}
+	return equal
+}
+
+func walkMap(v, donor reflect.Value) bool {
+	own := v.UnsafePointer() == donor.UnsafePointer()
+	equal := own || v.Len() == donor.Len() && (v.Len() == 0 || equalMaps(v.Interface(), donor.Interface()))
+	if list, ok := reflect.TypeAssert[corev1.ResourceList](v); ok && (own || !equal) { // and so it stays
+		spell(list)
 	}
 	return equal
 }

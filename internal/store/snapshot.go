@@ -43,18 +43,11 @@ func (s *Snapshot) Tables() iter.Seq[*Table] { return slices.Values(s.tables) }
 // Dependents yields the objects, of any resource, that name owner among their owners.
 func (s *Snapshot) Dependents(owner types.UID) iter.Seq2[*Resource, Object] {
 	return func(yield func(*Resource, Object) bool) {
-		// It is asked at each deletion, mostly to find nothing, and so does without a Scan of each table.
-		from, more := &posting{term: string(owner)}, true
 		for _, table := range s.tables {
-			table.index(ByOwner).postings.Ascend(from, func(p *posting) bool {
-				if p.term != from.term {
-					return false
+			for entry := range table.Scan(Range{Index: ByOwner, Term: string(owner)}) {
+				if !yield(table.resource, entry.Object) {
+					return
 				}
-				more = yield(table.resource, table.Get(p.key).Object)
-				return more
-			})
-			if !more {
-				return
 			}
 		}
 	}

@@ -55,15 +55,20 @@ func (t *Table) Len() int { return t.entries.Len() }
 
 // Get returns the entry with a key, or nil.
 func (t *Table) Get(key Key) *Entry {
-	probe := probes.Get().(*Entry)
-	probe.Key = key
-	entry, _ := t.entries.Get(probe)
+	probe := probes.Get().(*probe)
+	probe.entry.Key = key
+	entry, _ := t.entries.Get(&probe.entry)
 	probes.Put(probe)
 	return entry
 }
 
-// probes are what a tree is searched with. One on the stack would escape.
-var probes = sync.Pool{New: func() any { return new(Entry) }}
+// probe is what a tree is searched with. One on the stack would escape.
+type probe struct {
+	entry   Entry
+	posting posting
+}
+
+var probes = sync.Pool{New: func() any { return new(probe) }}
 
 // Range selects part of a table. The zero Range is all of it.
 type Range struct {
@@ -79,34 +84,39 @@ func (t *Table) HasIndex(name IndexName) bool { return t.index(name) != nil }
 // Scan yields the entries in a range in key order. Naming an index that the
 // resource lacks is a programming error, and panics.
 func (t *Table) Scan(r Range) iter.Seq[*Entry] {
+	// This much is inlined, so that a loop over it allocates no closure.
+	return func(yield func(*Entry) bool) { t.scan(r, yield) }
+}
+
+func (t *Table) scan(r Range, yield func(*Entry) bool) {
 	start := Key{Namespace: r.Namespace}
 	if r.After.Compare(start) > 0 {
 		start = r.After
 	}
 	within := func(key Key) bool { return r.Namespace == "" || key.Namespace == r.Namespace }
+	probe := probes.Get().(*probe)
+	defer probes.Put(probe)
 	if r.Index == "" {
-		return func(yield func(*Entry) bool) {
-			t.entries.Ascend(&Entry{Key: start}, func(entry *Entry) bool {
-				return within(entry.Key) && (entry.Key == r.After || yield(entry))
-			})
-		}
+		probe.entry.Key = start
+		t.entries.Ascend(&probe.entry, func(entry *Entry) bool {
+			return within(entry.Key) && (entry.Key == r.After || yield(entry))
+		})
+		return
 	}
 	index := t.index(r.Index)
 	if index == nil {
 		panic("store: " + t.resource.Prefix + " has no index " + string(r.Index))
 	}
-	return func(yield func(*Entry) bool) {
-		var probe Entry
-		var hint btree.PathHint // neighbours in an index tend to be neighbours by key
-		index.postings.Ascend(&posting{r.Term, start}, func(p *posting) bool {
-			if p.term != r.Term || !within(p.key) {
-				return false
-			}
-			probe.Key = p.key
-			entry, _ := t.entries.GetHint(&probe, &hint)
-			return p.key == r.After || yield(entry)
-		})
-	}
+	var hint btree.PathHint // neighbours in an index tend to be neighbours by key
+	probe.posting = posting{r.Term, start}
+	index.postings.Ascend(&probe.posting, func(p *posting) bool {
+		if p.term != r.Term || !within(p.key) {
+			return false
+		}
+		probe.entry.Key = p.key
+		entry, _ := t.entries.GetHint(&probe.entry, &hint)
+		return p.key == r.After || yield(entry)
+	})
 }
 
 func (t *Table) index(name IndexName) *indexTree {

@@ -77,53 +77,84 @@ func (e Encoding) WriteTable(w io.Writer, table metav1.Table, rows iter.Seq2[*me
 	})
 }
 
-// textList writes a document in JSON or YAML, with items in place of an empty list.
-type textList struct {
-	out      *bufio.Writer
-	encoding Encoding
-	item     bytes.Buffer
-	// before goes before the next item, and after behind the last.
-	before, after string
+// textList writes a document with items in place of one of its empty lists.
+type textList interface {
+	add(item any) error
+	end() error
 }
 
 // startList is given the name of a top-level field of the document.
-func (e Encoding) startList(out *bufio.Writer, gvk schema.GroupVersionKind, document runtime.Object, field string) (*textList, error) {
+func (e Encoding) startList(out *bufio.Writer, gvk schema.GroupVersionKind, document runtime.Object, field string) (textList, error) {
 	text, err := e.Encode(gvk, document)
 	if err != nil {
 		return nil, err
 	}
-	name, empty := `"`+field+`":[`, ""
 	if e == YAML {
-		name, empty = "\n"+field+":", " []\n"
+		name := "\n" + field + ":"
+		head, tail, _ := strings.Cut(string(text), name+" []\n")
+		_, err = out.WriteString(head + name)
+		return &yamlList{out: out, tail: tail}, err
 	}
-	head, tail, _ := strings.Cut(string(text), name+empty)
+	name := `"` + field + `":[`
+	head, tail, _ := strings.Cut(string(text), name)
 	_, err = out.WriteString(head + name)
-	list := &textList{out: out, encoding: e, after: tail}
-	if e == YAML {
-		list.before, list.after = "\n", empty+tail
-	}
-	return list, err
+	return &jsonList{out: out, tail: tail}, err
 }
 
-func (l *textList) add(item any) (err error) {
+type jsonList struct {
+	out     *bufio.Writer
+	tail    string
+	item    bytes.Buffer
+	started bool
+}
+
+func (l *jsonList) add(item any) error {
 	l.item.Reset()
 	if err := marshal(&l.item, item); err != nil {
 		return err
 	}
-	_, _ = l.out.WriteString(l.before)
-	text := l.item.Bytes()
-	if l.before = ","; l.encoding == YAML {
-		if text, err = yaml.JSONToYAML(slices.Concat([]byte("["), text, []byte("]"))); err != nil {
-			return err
-		}
-		l.before, l.after = "", strings.TrimPrefix(l.after, " []\n")
+	if l.started {
+		_ = l.out.WriteByte(',')
 	}
+	l.started = true
+	_, err := l.item.WriteTo(l.out)
+	return err
+}
+
+func (l *jsonList) end() error {
+	_, err := l.out.WriteString(l.tail)
+	return err
+}
+
+type yamlList struct {
+	out     *bufio.Writer
+	tail    string
+	item    bytes.Buffer
+	started bool
+}
+
+func (l *yamlList) add(item any) error {
+	l.item.Reset()
+	if err := marshal(&l.item, item); err != nil {
+		return err
+	}
+	text, err := yaml.JSONToYAML(slices.Concat([]byte("["), l.item.Bytes(), []byte("]")))
+	if err != nil {
+		return err
+	}
+	if !l.started {
+		_ = l.out.WriteByte('\n')
+	}
+	l.started = true
 	_, err = l.out.Write(text)
 	return err
 }
 
-func (l *textList) end() error {
-	_, err := l.out.WriteString(l.after)
+func (l *yamlList) end() error {
+	if !l.started {
+		_, _ = l.out.WriteString(" []\n")
+	}
+	_, err := l.out.WriteString(l.tail)
 	return err
 }
 

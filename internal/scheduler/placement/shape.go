@@ -77,10 +77,12 @@ const maxUsualShapes = 8
 
 // acquireShape returns a pod's shape, which lasts until a matching releaseShape.
 func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
-	for _, s := range c.usualShapes[ownerOf(object)] {
-		if nominated == "" && s.fits(object) {
-			s.pods++
-			return s
+	if nominated == "" {
+		for _, s := range c.usualShapes[ownerOf(object)] {
+			if s.fits(object) {
+				s.pods++
+				return s
+			}
 		}
 	}
 	requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{UseStatusResources: !unedited(object)})
@@ -110,13 +112,15 @@ func (c *Cluster) acquireShape(object *corev1.Pod, nominated string) *shape {
 }
 
 func (c *Cluster) releaseShape(s *shape) {
-	if s.pods--; s.pods == 0 {
-		delete(c.shapes, s.key)
-		delete(c.opinionated, s)
-		c.usualShapes[s.owner] = slices.DeleteFunc(c.usualShapes[s.owner], func(usual *shape) bool { return usual == s })
-		if len(c.usualShapes[s.owner]) == 0 {
-			delete(c.usualShapes, s.owner)
-		}
+	if s.pods--; s.pods > 0 {
+		return
+	}
+	delete(c.shapes, s.key)
+	delete(c.opinionated, s)
+	if rest := slices.DeleteFunc(c.usualShapes[s.owner], func(usual *shape) bool { return usual == s }); len(rest) > 0 {
+		c.usualShapes[s.owner] = rest
+	} else {
+		delete(c.usualShapes, s.owner)
 	}
 }
 
