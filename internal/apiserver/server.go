@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"runtime"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -76,6 +77,7 @@ type Server struct {
 	merged  atomic.Pointer[mergedSwagger]
 	paths   *http.ServeMux // what is not a resource
 	flows   *flow.Controller
+	pacer   *flow.Pacer
 	metrics metrics
 
 	nodes, pods *http.Transport
@@ -89,6 +91,7 @@ func New(config Config) *Server {
 		parser: request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
 		paths:  http.NewServeMux(),
 		flows:  flow.NewController(config.Clock),
+		pacer:  flow.NewPacer(runtime.GOMAXPROCS(0)),
 	}
 	s.nodes, s.pods = s.nodeTransport(), s.podTransport()
 	s.serveDiscovery()

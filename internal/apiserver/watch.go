@@ -134,14 +134,9 @@ func (w *watchStream) follow(watcher *store.Watcher, lasts time.Duration) error 
 		case <-w.out.done():
 			return nil
 		}
-		changes, progress, err := watcher.Take()
+		progress, err := w.gather(watcher)
 		if err != nil {
 			return err
-		}
-		for _, change := range changes {
-			if err := w.sendChange(change); err != nil {
-				return err
-			}
 		}
 		if wantsBookmark && progress > w.told {
 			if err := w.sendBookmark(progress, nil); err != nil {
@@ -152,6 +147,30 @@ func (w *watchStream) follow(watcher *store.Watcher, lasts time.Duration) error 
 	return nil
 }
 
+// gather writes the pending changes, and those that come before the watch's turn to flush.
+func (w *watchStream) gather(watcher *store.Watcher) (progress int64, err error) {
+	before := w.told
+	if progress, err = w.sendPending(watcher); err != nil || w.told == before {
+		return progress, err
+	}
+	hold := w.pacer.Hold(time.Now()) // CPU is spent by the real clock
+	if hold == 0 {
+		return progress, nil
+	}
+	time.Sleep(hold)
+	return w.sendPending(watcher)
+}
+
+func (w *watchStream) sendPending(watcher *store.Watcher) (progress int64, err error) {
+	changes, progress, err := watcher.Take()
+	for _, change := range changes {
+		if err := w.sendChange(change); err != nil {
+			return 0, err
+		}
+	}
+	return progress, err
+}
+
 // sendChange tells of a change as the selection sees it: to come into it is to
 // be added, and to leave it is to be deleted.
 func (w *watchStream) sendChange(change *store.Change) error {
@@ -160,25 +179,38 @@ func (w *watchStream) sendChange(change *store.Change) error {
 		return nil
 	}
 	w.told = change.Revision
-	event, format := watch.Modified, w.encoding
-	object := func() store.Object { return change.New.Object }
+	event, entry, format := watch.Modified, change.New, w.encoding
 	switch {
 	case !was:
 		event = watch.Added
 	case !is:
-		event, format = watch.Deleted, "before;"+format
-		object = func() store.Object {
-			return store.WithVersion(change.Old.Object, strconv.FormatInt(change.Revision, 10))
-		}
+		event, entry, format = watch.Deleted, change.Old, "before;"+format
 	}
-	if !w.format.As.Empty() {
-		return w.sendObject(event, object())
+	encode := func() ([]byte, error) { return w.encodeAt(entry, change.Revision) }
+	var (
+		data []byte
+		err  error
+	)
+	if w.format.As.Empty() {
+		data, err = change.Encoded(format, encode)
+	} else {
+		data, err = encode()
 	}
-	data, err := change.Encoded(format, func() ([]byte, error) { return w.encode(object()) })
 	if err != nil {
 		return err
 	}
 	return w.out.write(event, data)
+}
+
+// encodeAt encodes an entry's object with a revision as its resourceVersion.
+func (w *watchStream) encodeAt(entry *store.Entry, revision int64) ([]byte, error) {
+	switch kind := w.call.route.kind; {
+	case w.format == wire.Format{Encoding: wire.Protobuf} && kind == kind.Stored():
+		return entry.Protobuf(kind.Storage.Codec, revision)
+	case revision == entry.Revision:
+		return w.encode(entry.Object)
+	}
+	return w.encode(store.WithVersion(entry.Object, strconv.FormatInt(revision, 10)))
 }
 
 func (w *watchStream) sendObject(event watch.EventType, object store.Object) error {

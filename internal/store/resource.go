@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"reflect"
 	"strings"
 	"time"
 	"weak"
@@ -84,15 +83,6 @@ func (e *Entry) value(codec Codec) ([]byte, error) {
 		return *value, nil
 	}
 	return codec.Encode(WithVersion(e.Object, ""))
-}
-
-// WithVersion returns a shallow copy of an object with another resourceVersion.
-func WithVersion(object Object, resourceVersion string) Object {
-	clone := reflect.New(reflect.TypeOf(object).Elem())
-	clone.Elem().Set(reflect.ValueOf(object).Elem())
-	object = clone.Interface().(Object)
-	object.SetResourceVersion(resourceVersion)
-	return object
 }
 
 // IndexName names an index. An index that serves a field selector has that

@@ -90,6 +90,10 @@ func (w *Watcher) Take() (changes []*Change, progress int64, err error) {
 	if w.err != nil {
 		return nil, 0, w.err
 	}
+	select {
+	case <-w.ready: // it was about these
+	default:
+	}
 	changes, w.pending = w.pending, nil
 	if len(changes) > 0 {
 		progress = max(progress, changes[len(changes)-1].Revision)

@@ -1,5 +1,6 @@
 // Package flow keeps one client's flood from starving others, as the cluster's
-// FlowSchemas and PriorityLevelConfigurations direct.
+// FlowSchemas and PriorityLevelConfigurations direct, and watches from
+// starving writes.
 package flow
 
 import (

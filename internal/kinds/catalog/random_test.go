@@ -1,6 +1,8 @@
 package catalog_test
 
 import (
+	"bytes"
+	"fmt"
 	"log/slog"
 	"reflect"
 	"testing"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/kinds/catalog"
+	"github.com/proa-project/proa/internal/must"
 	"github.com/proa-project/proa/internal/registry/registrytest"
 	"github.com/proa-project/proa/internal/store"
 )
@@ -124,5 +127,33 @@ func TestKindsBearRandomObjects(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAnEntrysProtobufIsTheLibrarys(t *testing.T) {
+	served := catalog.Builtin()
+	r, _ := registrytest.New(t, served, clock.RealClock{})
+	for _, kind := range served.All() {
+		if kind != kind.Stored() {
+			continue
+		}
+		for seed := range int64(60) {
+			object := randomObject(kind, seed)
+			object.SetName(fmt.Sprint(seed))
+			op := must.Have(r.Store().Put(kind.Storage, object, nil))
+			if err := r.Store().Commit(t.Context(), nil, op); err != nil {
+				t.Fatal(err)
+			}
+			entry := r.Store().Snapshot().Table(kind.Storage).Get(store.KeyOf(object))
+			revision := int64(1) << seed // its digits carry the lengths around it past a byte
+			encode := func(object store.Object) []byte {
+				return must.Have(kind.Storage.Codec.Encode(store.WithVersion(object, fmt.Sprint(revision))))
+			}
+			// The two differ where a map's value is nil, which reads back as empty.
+			written, readBack := encode(object), encode(entry.Object)
+			if got, err := entry.Protobuf(kind.Storage.Codec, revision); err != nil || !bytes.Equal(got, written) && !bytes.Equal(got, readBack) {
+				t.Fatalf("%s, seed %d: got %q (%v), want %q", kind.Name, seed, got, err, written)
+			}
+		}
 	}
 }
