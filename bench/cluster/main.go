@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,7 +37,8 @@ type scenario struct {
 	// nodes and pods are its sizes, unless flags give others.
 	nodes, pods int
 	proaOnly    bool
-	simulated   bool // Proa plays the nodes
+	simulated   bool     // Proa plays the nodes
+	flags       []string // of Proa
 }
 
 var scenarios = map[string]scenario{
@@ -44,7 +46,7 @@ var scenarios = map[string]scenario{
 	"writes":  {run: writes},
 	"density": {run: density, nodes: 1000, pods: 30_000},
 	"limit":   {run: limit, nodes: 5000, pods: 150_000, proaOnly: true, simulated: true},
-	"watches": {run: watches, nodes: 5000, proaOnly: true},
+	"watches": {run: watches, nodes: 5000, proaOnly: true, flags: withoutHeartbeats},
 	"churn":   {run: churn, nodes: 100, pods: 3000, proaOnly: true, simulated: true},
 }
 
@@ -143,10 +145,10 @@ func measure(ctx context.Context, name string, sys system, o options) ([]figure,
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
-	s := &server{dir: dir, program: o.proa, fail: fail}
+	s := &server{dir: dir, program: o.proa, flags: sc.flags, fail: fail}
 	defer s.kill()
 	if sc.simulated {
-		s.flags = []string{"--simulate-nodes", strconv.Itoa(o.nodes), "--cluster-cidr", "10.128.0.0/11"}
+		s.flags = slices.Concat(s.flags, []string{"--simulate-nodes", strconv.Itoa(o.nodes), "--cluster-cidr", "10.128.0.0/11"})
 	}
 	var figures []figure
 	if err = s.start(ctx, sys); err == nil {

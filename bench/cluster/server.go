@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -37,6 +38,8 @@ var (
 type server struct {
 	dir, program string
 	flags        []string
+	peers        []*server
+	number       int                     // among peers, from 1
 	fail         context.CancelCauseFunc // ends the scenario from the background
 	processes    []*rig.Process
 	unwatch      []func() bool
@@ -59,11 +62,31 @@ func (s *server) start(ctx context.Context, sys system) error {
 }
 
 func launchProa(ctx context.Context, s *server) error {
-	command := []string{s.program, "server", "--data-dir", s.dataDir(), "--advertise-address", testenv.HostAddress, "--listen", ":6443"}
+	command := []string{s.program, "server", "--data-dir", s.dataDir(), "--advertise-address", testenv.HostAddress, "--listen", fmt.Sprint(":", 6443+s.number)}
 	if err := s.spawn(ctx, append(command, s.flags...)...); err != nil {
 		return err
 	}
 	return s.connect(ctx, filepath.Join(s.dataDir(), "kubeconfig"))
+}
+
+// startPeer starts a further Proa like s, which ends with it.
+func (s *server) startPeer(ctx context.Context) (*server, error) {
+	dir, err := os.MkdirTemp(s.dir, "peer")
+	if err != nil {
+		return nil, err
+	}
+	peer := &server{dir: dir, program: s.program, flags: s.flags, fail: s.fail, number: len(s.peers) + 1}
+	s.peers = append(s.peers, peer)
+	return peer, peer.start(ctx, proa)
+}
+
+// signal sends a signal to each of the server's processes.
+func (s *server) signal(signal unix.Signal) {
+	for _, p := range s.processes {
+		if err := unix.Kill(p.PID(), signal); err != nil {
+			s.fail(p.Explain(err))
+		}
+	}
 }
 
 // spawn starts a process whose end fails the scenario.
@@ -90,6 +113,9 @@ func (s *server) stop() {
 func (s *server) kill() {
 	s.fail(nil)
 	s.stop()
+	for _, peer := range s.peers {
+		peer.stop()
+	}
 }
 
 // connect waits for the kubeconfig, and until the API is ready.
