@@ -31,6 +31,9 @@ type slot struct {
 	// twice, as most that is new stays unique.
 	seen atomic.Uint64
 	kept atomic.Pointer[part]
+	// keptHash spares a miss the look at the part, which is seldom in the CPU's cache.
+	// It is only a hint: the two are not written together.
+	keptHash atomic.Uint64
 }
 
 type part struct {
@@ -48,7 +51,7 @@ func (p *parts) recall(f *field, data []byte) (value reflect.Value, vacant *slot
 	hash, slots := maphash.Bytes(f.seed, data), ptr.Deref(p.slots.Load(), nil)
 	if slots != nil {
 		s := &slots[hash&uint64(len(slots)-1)]
-		if known := s.kept.Load(); known != nil && known.field == f && known.data == string(data) {
+		if known := s.kept.Load(); known != nil && s.keptHash.Load() == hash && known.field == f && known.data == string(data) {
 			return known.value, nil
 		}
 		if s.seen.Swap(hash) == hash {
@@ -64,4 +67,5 @@ func (p *parts) recall(f *field, data []byte) (value reflect.Value, vacant *slot
 // keep copies value, so as not to hold on to the struct that it is a field of.
 func (s *slot) keep(f *field, data []byte, value reflect.Value) {
 	s.kept.Store(&part{field: f, data: string(data), value: reflect.ValueOf(value.Interface())})
+	s.keptHash.Store(maphash.Bytes(f.seed, data))
 }
