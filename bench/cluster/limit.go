@@ -6,13 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // maxAddresses is the most that an Endpoints object lists.
@@ -41,20 +39,11 @@ func limit(ctx context.Context, s *server, o options) ([]figure, error) {
 	if stop(); err != nil {
 		return nil, err
 	}
-	if err := sleep(ctx, 2*o.rest); err != nil {
+	lists, err := s.measureLists(ctx, o)
+	if err != nil {
 		return nil, err
 	}
-	figures := append(c.figures(), millis("p99 of single calls", calls.percentile(99)))
-	for _, format := range []string{runtime.ContentTypeProtobuf, runtime.ContentTypeJSON} {
-		before := s.usage()
-		lists, err := s.meter(ctx, 100*time.Millisecond, func() error {
-			return each(ctx, 10, 10, func(ctx context.Context, _ int) error { return s.drainPods(ctx, format) })
-		})
-		if err != nil {
-			return nil, err
-		}
-		figures = append(figures, mebibytes("added by ten lists in "+format[strings.LastIndexAny(format, "./")+1:], lists.mib-before.mib))
-	}
+	figures := slices.Concat(c.figures(), []figure{millis("p99 of single calls", calls.percentile(99))}, lists)
 	if err := s.checkPods(ctx, o); err != nil {
 		return nil, err
 	}
@@ -102,17 +91,6 @@ func (s *server) awaitEndpoints(ctx context.Context, o options) error {
 			return err == nil && len(e.Subsets) == 1 && len(e.Subsets[0].Addresses) == min(int(*d.Spec.Replicas), maxAddresses)
 		})
 	})
-}
-
-// drainPods reads all pods in one list, without decoding them.
-func (s *server) drainPods(ctx context.Context, format string) error {
-	body, err := s.client.CoreV1().RESTClient().Get().Resource("pods").SetHeader("Accept", format).Stream(ctx)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	_, err = io.Copy(io.Discard, body)
-	return err
 }
 
 // restart is timed from the new process's start until it serves the last Deployment.
