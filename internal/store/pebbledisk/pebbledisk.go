@@ -23,6 +23,9 @@ const (
 	// newest object and restarting would make revisions go back.
 	revisionKey = "/proa/revision"
 	headerSize  = 16
+	// blockBytes is how much of a table is compressed as one. Neighbouring objects
+	// are much alike, and none is ever read alone, so it is as far as Snappy looks back.
+	blockBytes = 64 << 10
 )
 
 // Disk is a store.Disk. It outlives a full or failing file system: it refuses
@@ -59,7 +62,7 @@ func OpenFS(fs vfs.FS, dir string, log *slog.Logger) (*Disk, error) {
 }
 
 func (d *Disk) options(fuse *fuse) *pebble.Options {
-	return &pebble.Options{
+	options := &pebble.Options{
 		FS:     fuse, // given outright, so that pebble starts no disk-health tickers
 		Logger: logger{d.log, fuse},
 		// Left alone, pebble would end the process.
@@ -73,6 +76,8 @@ func (d *Disk) options(fuse *fuse) *pebble.Options {
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 48,
 	}
+	options.Levels[0].BlockSize = blockBytes // the other levels follow
+	return options
 }
 
 // open replays the log into a new table and syncs that. So whatever it shows is

@@ -252,3 +252,22 @@ func TestPowerLossDuringRecovery(t *testing.T) {
 		must.Succeed(d.Close())
 	}
 }
+
+// Pods of one template are each too small to compress well alone.
+func TestAlikeRecordsCompressTogether(t *testing.T) {
+	const records, size = 500, 5 << 10
+	d := must.Have(OpenFS(vfs.NewMem(), "db", quiet))
+	defer d.Close()
+	for revision := int64(1); revision <= records; revision++ {
+		value := append(noise(revision, 32), noise(0, size)...)
+		if err := d.Write([]store.Record{{Key: fmt.Sprintf("/registry/%05d", revision), Revision: revision, Value: value}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := d.Compact(); err != nil {
+		t.Fatal(err)
+	}
+	if got := d.db.Metrics().Total().TablesSize; got == 0 || got > records*size/3 {
+		t.Errorf("%d bytes of records take %d", records*size, got)
+	}
+}
