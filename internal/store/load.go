@@ -14,7 +14,7 @@ import (
 // with the one before as its donor.
 const loadChunk = 1 << 20
 
-var chunkBuffers = sync.Pool{New: func() any { return new([]byte) }}
+var chunkBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, loadChunk)) }}
 
 // load reads a resource's objects from the backend, decoding on all cores.
 func (s *Store) load(resource *Resource) (*Table, error) {

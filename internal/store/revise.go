@@ -27,17 +27,21 @@ func (s *sharer) revise(v, donor reflect.Value, fields layout, was, now []byte) 
 	equal = true
 	for last := protowire.Number(0); len(was) > 0 || len(now) > 0; {
 		number := min(firstNumber(was), firstNumber(now))
-		var before, after run
-		before, was = cutRun(was, number)
-		after, now = cutRun(now, number)
-		if number <= last || before.count+after.count == 0 {
+		size, count, delimited := measureRun(now, number)
+		if number <= last {
 			return false, errIrregular
 		}
 		last = number
-		if bytes.Equal(before.data, after.data) {
+		// Most runs are the same in both, and need be measured in only one.
+		if size > 0 && bytes.HasPrefix(was, now[:size]) && firstNumber(was[size:]) != number {
+			was, now = was[size:], now[size:]
 			continue
 		}
-		if int(number) >= len(fields) || fields[number] == nil {
+		after := run{now[:size], count, delimited}
+		size, count, delimited = measureRun(was, number)
+		before := run{was[:size], count, delimited}
+		was, now = was[len(before.data):], now[len(after.data):]
+		if before.count+after.count == 0 || int(number) >= len(fields) || fields[number] == nil {
 			return false, errIrregular
 		}
 		same, err := s.reviseField(v, donor, fields[number], before, after)
@@ -159,22 +163,20 @@ func firstNumber(data []byte) protowire.Number {
 	return protowire.MaxValidNumber + 1
 }
 
-// cutRun takes the run of a field, which may be empty, off the start of data.
-func cutRun(data []byte, number protowire.Number) (r run, rest []byte) {
-	r.delimited = true
-	for rest = data; len(rest) > 0; r.count++ {
-		found, wireType, tagSize := protowire.ConsumeTag(rest)
+// measureRun describes the run of a field, which may be empty, at the start of data.
+func measureRun(data []byte, number protowire.Number) (size, count int, delimited bool) {
+	for delimited = true; size < len(data); count++ {
+		found, wireType, tagSize := protowire.ConsumeTag(data[size:])
 		if tagSize < 0 || found != number {
 			break
 		}
-		size := protowire.ConsumeFieldValue(found, wireType, rest[tagSize:])
-		if size < 0 {
+		valueSize := protowire.ConsumeFieldValue(found, wireType, data[size+tagSize:])
+		if valueSize < 0 {
 			break
 		}
-		r.delimited, rest = r.delimited && wireType == protowire.BytesType, rest[tagSize+size:]
+		size, delimited = size+tagSize+valueSize, delimited && wireType == protowire.BytesType
 	}
-	r.data = data[:len(data)-len(rest)]
-	return r, rest
+	return size, count, delimited
 }
 
 // next takes the content of the first occurrence, if there is one, off a delimited run.

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"errors"
+	"hash/maphash"
 	"maps"
 	"reflect"
 	"sync"
@@ -21,7 +22,7 @@ type sharer struct {
 	parts parts
 
 	mu            sync.Mutex // guards the fields below
-	fieldSets     map[string]*metav1.FieldsV1
+	fieldSets     map[uint64]*metav1.FieldsV1 // by hash
 	fieldSetBytes int
 }
 
@@ -194,19 +195,22 @@ func (s *sharer) walkSlice(v, donor reflect.Value) bool {
 	return equal
 }
 
+var fieldSetSeed = maphash.MakeSeed()
+
 // internFieldSet shares managed fields by content, because a set that one write
 // adds is in no donor, yet the same in every object that got such a write.
 func (s *sharer) internFieldSet(set *metav1.FieldsV1) *metav1.FieldsV1 {
+	raw := set.GetRawBytes()
+	hash := maphash.Bytes(fieldSetSeed, raw)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	raw := set.GetRawBytes()
-	if known := s.fieldSets[string(raw)]; known != nil {
+	if known := s.fieldSets[hash]; known != nil && known.Equal(*set) {
 		return known
 	}
 	if s.fieldSetBytes += len(raw); s.fieldSets == nil || s.fieldSetBytes > maxFieldSetBytes {
-		s.fieldSets, s.fieldSetBytes = map[string]*metav1.FieldsV1{}, len(raw)
+		s.fieldSets, s.fieldSetBytes = map[uint64]*metav1.FieldsV1{}, len(raw)
 	}
-	s.fieldSets[string(raw)] = set
+	s.fieldSets[hash] = set
 	return set
 }
 
