@@ -51,6 +51,8 @@ func (c *Cluster) newServer(api http.Handler) *http.Server {
 			GetCertificate: certificate.Get,
 			// The authenticator verifies it, so that a bad one gets a 401 and not a broken handshake.
 			ClientAuth: tls.RequestClientCert,
+			// Small first records help a browser paint. Here, each would only be one more system call.
+			DynamicRecordSizingDisabled: true,
 		},
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: int(cmp.Or(c.config.MaxStreams, DefaultMaxStreams))},
 		ReadHeaderTimeout: 30 * time.Second,
