@@ -74,6 +74,8 @@ func watches(ctx context.Context, first *server, o options) ([]figure, error) {
 		{"slowed if each is sent to its node", "%", 100 * (1 - own.rate()/unwatched.rate())},
 		{"CPU per write", "µs", unwatched.micros()},
 		{"CPU to send one", "µs", own.micros() - other.micros()},
+		mebibytes("memory without watches", unwatched.usage().mib),
+		mebibytes("memory with them", own.usage().mib),
 	}, err
 }
 

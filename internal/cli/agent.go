@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/gcpace"
 	"github.com/proa-project/proa/internal/join"
 	"github.com/proa-project/proa/internal/node"
 	"github.com/proa-project/proa/internal/tunnel"
@@ -38,7 +39,7 @@ later ones use the certificate that it earned. Pods keep running when the agent
 stops or the server is away; "proa reset" stops them.`,
 		Args: checkArgs(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			tuneMemory()
+			gcpace.Serving()
 			ctx, stop := interruptible(cmd)
 			defer stop()
 			if err := f.run(ctx, cmd); ctx.Err() == nil || !errors.Is(err, context.Canceled) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/gcpace"
 	"github.com/proa-project/proa/internal/node"
 )
 
@@ -73,13 +74,13 @@ func (f *serveFlags) serve(cmd *cobra.Command, addNodes func(context.Context, *p
 	}
 	p := &process{cmd: cmd, dir: dir, log: newLogger(cmd, f.logLevel)}
 	f.config.DataDir, f.config.Log, f.config.LocalClass, f.config.OwnsProcess = dir, p.log, true, true
+	gcpace.Loading()
 	// The server outlasts the nodes, so that they do not see it fail.
 	p.cluster, err = cluster.Start(cmd.Context(), f.config)
+	gcpace.Serving()
 	if err != nil {
 		return err
 	}
-
-	tuneMemory() // only now, as collecting often would slow the loading of a large cluster
 
 	ctx, cancel := context.WithCancel(signaled)
 	defer cancel()
