@@ -17,7 +17,7 @@ const internal = "github.com/proa-project/proa/internal/"
 // mayImport says which other folders of internal each may use. The node side
 // (node, agent, network, runtime) has nothing of the server side.
 var mayImport = map[string]string{
-	"cli":     "cluster why history node agent join tunnel hostaddr runtime network safefs version docker doctor manifests",
+	"cli":     "cluster why history node agent join tunnel hostaddr runtime network safefs version docker doctor manifests gcpace",
 	"cluster": "history backup election nodepool usage join tunnel hostaddr custom webhook apiserver admission auth controllers scheduler registry kinds store version",
 
 	"nodepool":    "join scheduler controllers registry kinds store",
@@ -51,6 +51,7 @@ var mayImport = map[string]string{
 	"join":     "",
 	"tunnel":   "",
 	"hostaddr": "",
+	"gcpace":   "",
 	"safefs":   "",
 	"version":  "",
 	"testenv":  "",
