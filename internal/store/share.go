@@ -21,7 +21,7 @@ const maxFieldSetBytes = 4 << 20
 type sharer struct {
 	parts parts
 
-	mu            sync.Mutex // guards the fields below
+	mu            sync.Mutex                  // guards the fields below
 	fieldSets     map[uint64]*metav1.FieldsV1 // by hash
 	fieldSetBytes int
 }
